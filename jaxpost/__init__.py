@@ -1,0 +1,13 @@
+"""How much a Bayesian expects to believe in θ0 after n observations drawn under θ1.
+
+Importing this package turns on JAX's 64-bit mode.
+"""
+
+import jax
+
+from jaxpost import families, priors
+from jaxpost.expectation import Modes, log_psi, modes, psi
+
+jax.config.update("jax_enable_x64", True)
+
+__all__ = ["Modes", "families", "log_psi", "modes", "priors", "psi"]

@@ -1,0 +1,53 @@
+"""Arrays that are either concrete or traced.
+
+Concrete input stays in NumPy until it reaches a kernel. An eager `jax.numpy` operation would
+compile for each new shape, and under a caller's `jit` would hide a value that can be checked.
+"""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+ArrayLike: TypeAlias = Any
+"""A number, a fraction, a range, an array, or nested lists of them."""
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is traced, and NumPy otherwise."""
+    return jnp if is_traced(*trees) else np
+
+
+def as_real(name: str, value: ArrayLike) -> Array:
+    """Convert the argument called `name` to a float64 array."""
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        require_x64()
+        return jnp.asarray(jax.tree.map(lambda x: x if is_traced(x) else as_real(name, x), value), float)
+    except ValueError:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
+    try:
+        if array.dtype.kind in "iufO" and value is not None:
+            return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must hold real numbers, but it is {value!r:.80}")
+
+
+def require_x64() -> None:
+    if not jax.enable_x64.value:
+        raise RuntimeError(
+            "jaxpost needs JAX's 64-bit mode, which has been turned off. "
+            "Call jax.config.update('jax_enable_x64', True), outside any jit."
+        )

@@ -1,0 +1,102 @@
+"""Requirements on input, stated once: an error if concrete, a mask if traced."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxpost._arrays import Array, is_traced
+
+
+class Requirement(NamedTuple):
+    """Reads as "`name` must `demand`". The last `event_rank` axes of `holds` are no batch axes."""
+
+    name: str
+    value: Array
+    holds: Array
+    demand: str
+    event_rank: int = 0
+
+
+def finite(name: str, value: Array, event_rank: int = 0) -> Requirement:
+    return Requirement(name, value, abs(value) < np.inf, "be finite", event_rank)
+
+
+def positive(name: str, value: Array) -> Requirement:
+    return Requirement(name, value, (value > 0) & (value < np.inf), "be positive and finite")
+
+
+def whole(name: str, value: Array, least: int, most: int) -> Requirement:
+    holds = (value >= least) & (value <= most) & (value == value.round())
+    return Requirement(name, value, holds, f"be a whole number from {least} to {most:,}")
+
+
+def show(number: float) -> str:
+    """The shortest text that identifies a float."""
+    return repr(float(number)).removesuffix(".0")
+
+
+def show_index(index: Iterable[Any]) -> str:
+    text = ", ".join(str(int(i)) for i in index)
+    return f" at index [{text}]" if text else ""
+
+
+def enforce(requirements: Iterable[Requirement]) -> Array:
+    """Raise on the first concrete failure, and return the mask where the traced ones hold."""
+    valid = np.True_
+    for name, value, holds, demand, event_rank in requirements:
+        if is_traced(holds):
+            valid = valid & holds.all(axis=tuple(range(-event_rank, 0)))
+        elif not np.all(holds):
+            index = np.unravel_index(np.argmin(holds), np.shape(holds))
+            culprit = show(np.broadcast_to(value, np.shape(holds))[index])
+            raise ValueError(f"{name} must {demand}, but it is {culprit}{show_index(index)}")
+    return valid
+
+
+def vector_field() -> Any:
+    """A parameter whose last axis is no batch axis."""
+    return eqx.field(metadata={"event_rank": 1})
+
+
+def unbatched_field() -> Any:
+    """Arrays that have no batch axes."""
+    return eqx.field(metadata={"event_rank": None})
+
+
+def batch_shapes(tree: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and batch shape of each leaf of a module, in the order of `jax.tree.leaves`."""
+    for field in dataclasses.fields(tree):
+        if field.metadata.get("static"):
+            continue
+        rank = field.metadata.get("event_rank", 0)
+        value = getattr(tree, field.name)
+        for node in jax.tree.leaves(value, lambda node: isinstance(node, eqx.Module)):
+            if isinstance(node, eqx.Module):
+                yield from batch_shapes(node)
+            else:
+                shape = np.shape(node)
+                yield field.name, () if rank is None else shape[: len(shape) - rank]
+
+
+def broadcast_batch_shapes(tree: Any) -> tuple[int, ...]:
+    named = list(batch_shapes(tree))
+    try:
+        return np.broadcast_shapes(*(shape for _, shape in named))
+    except ValueError:
+        listing = ", ".join(f"{name} {shape}" for name, shape in named if shape)
+        raise ValueError(f"these batch shapes do not broadcast together: {listing}") from None
+
+
+class AbstractValidated(eqx.Module):
+    """A pytree of parameters that is checked when it is built."""
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from ()
+
+    def __check_init__(self) -> None:
+        broadcast_batch_shapes(self)
+        enforce(self.requirements())

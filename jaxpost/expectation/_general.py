@@ -1,0 +1,104 @@
+"""The general evaluator: ψ(n) = π(θ0) · E_θ1[1 / R(u)], for any family, prior and n.
+
+R(u) is the marginal likelihood of the statistic u over its likelihood at θ0. It is a mixture of
+exponentials in u, hence log-convex, so the summand is log-concave whenever the base measure is.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array
+from jaxpost.expectation._problem import Problem
+from jaxpost.numerics import Domain, Scaled, Split, integrate
+from jaxpost.priors import Measure
+
+_MAX_DEPTH = 600.0
+
+
+def tolerance(problem: Problem, statistic: Domain) -> Array:
+    """What to ask of a panel: as much as the rounding in the likelihood ratios allows."""
+    signal = jnp.abs(statistic.guess) / jnp.maximum(statistic.scale, 1e-300)
+    return jnp.minimum(4 * EPSILON * signal, 1e-11) + (3e-13 if problem.prior.is_named else 3e-11)
+
+
+def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
+    """ψ(n) for one problem, right in its derivatives up to `order`.
+
+    Notes
+    -----
+    A component with weight 0, or an atom that cannot produce u, is dormant: it adds nothing to R,
+    yet it has a derivative, and that can come from values of u that carry none of ψ. So with L the
+    live part of R and D the dormant part, 1/R is expanded as Σ (−D)^m / L^(m + 1) up to `order`,
+    and each product of dormant components is summed around its own peak.
+    """
+    family, theta1 = problem.family, problem.theta1
+    measure = problem.prior.measure(family)
+    target = measure.target(problem.theta0)
+    size = jnp.maximum(n, 1.0)
+    statistic = family.statistic(theta1, size)
+    clearance = _clearance(problem, measure)
+
+    def expectation(dormant: list[Array]) -> Scaled:
+        """E[Π D_c / L^(m + 1)] over the m components c that are named; −1 names none."""
+
+        def summand(u: Split) -> Scaled:
+            likelihood = family.likelihood(target.theta, size, u)
+            joint = measure.joint(likelihood)
+            live = joint.where(joint.factor != 0).sum()
+            term = family.probability(theta1, size, u) * likelihood.zeros() / live
+            term = term.where(live.factor != 0)
+            steering = term.factor
+            for c in dormant:
+                term *= (joint[c] / live).where((joint[c].factor == 0) & (live.factor != 0)).where(c >= 0, Scaled(0.0))
+            return Scaled(term.log, jnp.stack([steering, term.factor] if dormant else [steering]))
+
+        guess, concave = statistic.guess, family.log_concave
+        for c in dormant:
+            concave &= c < len(measure.atoms)
+            if len(measure.atoms):
+                at_edge = (c >= 0) & (clearance[c] == 0)
+                guess = jnp.where(at_edge, family.statistic(measure.atoms[c], size).guess, guess)
+        # A derivative in a small weight, or in an atom close to an edge, is large where ψ is small.
+        smallness = measure.weights.log + jnp.log(clearance)
+        faintest = jnp.where(jnp.isfinite(smallness), smallness, 0.0).min()
+        return integrate(
+            summand,
+            statistic._replace(guess=guess),
+            lattice=family.lattice,
+            tolerance=tolerance(problem, statistic),
+            valley=jnp.where(concave, 0.0, 1e6),
+            depth=jnp.clip(-order * faintest, 0.0, _MAX_DEPTH),
+        )[-1]
+
+    if order == 0:
+        total = expectation([])
+    else:
+        sleeping = ((measure.weights.factor == 0) | (clearance == 0)) & (measure.weights.log > -jnp.inf)
+        choices = jnp.append(-1, jnp.nonzero(sleeping, size=len(sleeping))[0])
+        base = 1 + sleeping.sum()
+        coefficients = np.array([(-1) ** m / math.comb(order, m) for m in range(order + 1)])
+
+        def add_term(index: Array, total: Scaled) -> Scaled:
+            dormant = [choices[index // base**place % base] for place in range(order)]
+            coefficient = jnp.asarray(coefficients)[sum(c >= 0 for c in dormant)]
+            return total + expectation(dormant) * Scaled(0.0, coefficient)
+
+        total = lax.fori_loop(0, base**order, add_term, Scaled(jnp.array(-jnp.inf), jnp.zeros(())))
+
+    psi = target.prior * total.where(n > 0, Scaled(0.0))
+    # Impossible data contribute 0, even where the prior's density is infinite.
+    return psi.where(~((target.prior.log == jnp.inf) & (psi.factor == 0)))
+
+
+def _clearance(problem: Problem, measure: Measure) -> Array:
+    """Each component's distance, up to 1, from an end of the parameter space that θ can reach."""
+    space, atoms = problem.family.space, lax.stop_gradient(measure.atoms)
+    distance = jnp.ones_like(atoms)
+    if space.includes_low:
+        distance = jnp.minimum(distance, atoms - space.low)
+    if space.includes_high:
+        distance = jnp.minimum(distance, space.high - atoms)
+    return jnp.append(distance, jnp.ones(len(measure.slabs)))

@@ -1,0 +1,121 @@
+"""The turning points of ψ."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
+from jaxpost._validation import broadcast_batch_shapes, enforce, whole
+from jaxpost.expectation._loops import folding_vmap, full, on_host, write_rows
+from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._psi import refuse_failures
+from jaxpost.expectation._steps import step_signs
+from jaxpost.expectation._tiles import complete, slab_size
+from jaxpost.families import AbstractFamily
+from jaxpost.priors import AbstractPrior
+
+MAX_N_MAX = 10**7
+
+
+class Modes(eqx.Module):
+    """The turning points of ψ(0), …, ψ(n_max). Each field starts with the batch's shape."""
+
+    count: Array
+    """The number of modes, or −1 where not `valid`."""
+    undecided: Array
+    """The number of steps whose sign could not be settled, or −1 where not `valid`."""
+    is_maximum: Array
+    """Over n = 0 … n_max: whether a rise ends here, and the next settled step falls."""
+    is_minimum: Array
+    """Over n = 0 … n_max: whether a fall ends here, and the next settled step rises."""
+    valid: Array
+    """False where traced input was bad."""
+
+
+def modes(
+    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n_max: int
+) -> Modes:
+    """The n with 1 ≤ n < n_max and ψ(n − 1) < ψ(n) > ψ(n + 1), such that rounding adds none.
+
+    A step counts as a rise or a fall only if it exceeds its error bound. A rise, then undecided or
+    level steps, then a fall is one mode, placed at the end of the rise.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1
+        As for `log_psi`.
+    n_max
+        The last n examined, at most 10⁷. It fixes a shape, so under `jit` it is static.
+
+    Examples
+    --------
+    Figure 2 of Hart and Rinott:
+
+    >>> from jaxpost import families, priors
+    >>> prior = priors.Discrete(atoms=[0.2, 0.5, 0.85], weights=[2000, 1, 1000])
+    >>> found = modes(families.Bernoulli(), prior, 0.2, 0.5, n_max=200)
+    >>> found.is_maximum.nonzero()[0].tolist()
+    [2, 4, 6, 11, 13, 15, 17, 19]
+    """
+    problem = Problem.of(family, prior, theta0, theta1)
+    last = as_real("n_max", n_max)
+    if is_traced(last) or last.ndim:
+        raise ValueError("n_max must be one concrete number, because it fixes the result's shape")
+    enforce([whole("n_max", last, 0, MAX_N_MAX)])
+    shape = broadcast_batch_shapes(problem)
+    batch = Batch.of(problem, np.arange(last + 1))
+    valid = enforce(problem.requirements())
+
+    def reshape(x: Array) -> Array:
+        return x.reshape(shape + x.shape[batch.rank :])
+
+    if not is_traced(batch):
+        found = jax.tree.map(reshape, on_host(_modes, batch))
+        refuse_failures(problem, ~found.valid)
+        return jax.device_put(found)
+    found = jax.tree.map(reshape, folding_vmap(_modes, jax.tree.map(lax.stop_gradient, batch)))
+    valid = found.valid & valid
+    return Modes(
+        jnp.where(valid, found.count, -1),
+        jnp.where(valid, found.undecided, -1),
+        found.is_maximum & valid[..., None],
+        found.is_minimum & valid[..., None],
+        valid,
+    )
+
+
+def turning_points(signs: Array) -> tuple[Array, Array]:
+    """The maxima and the minima, given the signs of the steps along the last axis."""
+    xp, steps = namespace(signs), signs.shape[-1]
+    rises, falls = signs > 0, signs < 0
+    # An earlier settled step has a larger code, and the code's last bit says if it rises.
+    codes = (2 * np.arange(steps, 0, -1, dtype=np.int32) + rises) * (rises | falls)
+    codes = xp.pad(codes, ((0, 0), (0, 1)))[:, 1:]
+    if xp is np:
+        following = np.maximum.accumulate(codes[:, ::-1], axis=1)[:, ::-1]
+    else:
+        following = lax.cummax(codes, axis=1, reverse=True)
+    next_rises = following & 1 == 1
+    turns = rises & (following > 0) & ~next_rises, falls & next_rises
+    return xp.pad(turns[0], ((0, 0), (1, 0))), xp.pad(turns[1], ((0, 0), (1, 0)))
+
+
+def _modes(batch: Batch) -> Modes:
+    xp, length = namespace(batch), batch.n.shape[-1]
+    methods = choose_methods(batch, Derivative())
+
+    def slab(rows: Array) -> Modes:
+        part = batch.take(rows)
+        log_psi = complete(methods, part, xp.full((len(rows), length), np.nan))
+        signs = step_signs(part, log_psi) if length > 1 else log_psi[:, :0]
+        is_maximum, is_minimum = turning_points(signs)
+        valid = ~xp.isnan(log_psi).any(axis=1)
+        return Modes(is_maximum.sum(axis=1), xp.isnan(signs).sum(axis=1), is_maximum, is_minimum, valid)
+
+    counts = [full(xp, (batch.size,), -1, np.int64) for _ in range(2)]
+    masks = [full(xp, (batch.size, *tail), False, np.bool_) for tail in ((length,), (length,), ())]
+    found = write_rows(slab, None, slab_size(batch), Modes(*counts, *masks))
+    return jax.tree.map(lambda x: x.reshape(batch.shape + x.shape[1:]), found)

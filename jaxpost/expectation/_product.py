@@ -1,0 +1,119 @@
+"""The tuned kernel for grids: ψ(n) = Σ_k posterior(prior, k) · P_θ1(k) is a matrix product.
+
+Every entry is positive, so only their range needs care. A cell that is too small to trust comes
+out as NaN, and is left to the other methods.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array, namespace
+from jaxpost.expectation._loops import write_blocks
+from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.numerics import Split
+
+_MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
+_MIN_SIDE = 24
+_MAX_SIDE = 256
+_RUN = 16
+_BLOCK = 64
+# Both factors are raised by this, to use the half of the range of floats that lies above 1.
+_LOG_LIFT = 345.0
+_LOG_LEAST = -708.0 - _LOG_LIFT + 50.0
+
+
+@jax.jit
+def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
+    """log ψ as (priors, θ1, n)."""
+    problems: Problem = rows.problem
+    family: Any = jax.tree.map(lambda x: x[0], problems.family)
+    measure = jax.vmap(lambda p: p.prior.measure(p.family))(problems)
+    target = jax.vmap(type(measure).target)(measure, problems.theta0)
+    atoms, theta0 = Split(measure.atoms.T), target.theta
+    log_odds = measure.weights.to_log().T - target.prior.to_log()
+    tilts, drifts = (
+        jnp.where(log_odds == -jnp.inf, 0.0, family.likelihood(theta0, size, Split(k)).ratio(atoms).log)
+        for size, k in ((0.0, 1.0), (1.0, 0.0))
+    )
+    log_heads, log_tails = jnp.log(theta1), jnp.log1p(-theta1)
+    counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
+
+    def at(n: Array) -> Array:
+        trials = family.base(n)
+        log_choose = family.probability(0.5, n, Split(jnp.minimum(counts, trials))).log + trials * math.log(2)
+        log_choose = jnp.where(counts <= trials, log_choose + _LOG_LIFT, -jnp.inf)
+        offsets = log_odds + n * drifts - _LOG_LIFT
+
+        def add_block(i: Array, total: Array) -> Array:
+            k, log_count = (lax.dynamic_slice_in_dim(x, i * _BLOCK, _BLOCK)[:, None] for x in (counts, log_choose))
+            posterior = 1 / sum(jnp.exp(offset + k * tilt) for offset, tilt in zip(offsets, tilts, strict=True))
+            probability = jnp.exp(log_count + k * log_heads + (trials - k) * log_tails)
+            return total + posterior.T @ probability
+
+        total = jnp.zeros((len(theta0), len(theta1)))
+        total = lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
+        return jnp.where(trials <= _MAX_TRIALS, total, 0.0)
+
+    log_psi = jnp.log(lax.map(at, jnp.where(family.base(n) <= _MAX_TRIALS, n, 0.0))) - 2 * _LOG_LIFT
+    inside = ((atoms.origin > 0) & (atoms.origin < 1) | (log_odds == -jnp.inf)).all(axis=0)
+    usable = (family.base(n) <= _MAX_TRIALS)[:, None, None] & inside[:, None] & (theta1 > 0) & (theta1 < 1)
+    log_psi = jnp.where(usable & (log_psi > _LOG_LEAST), jnp.minimum(log_psi, 0.0), jnp.nan)
+    return log_psi.transpose(1, 2, 0)
+
+
+def _sides(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The batch shape of everything but θ1, and that of θ1."""
+    problem = batch.problem
+    others = jax.tree.leaves((problem.prior, problem.theta0))
+    return np.broadcast_shapes(*(x.shape[: batch.rank] for x in others)), problem.theta1.shape
+
+
+def is_grid(batch: Batch) -> bool:
+    """Whether many discrete priors each meet many θ1, with one family of trials and one n."""
+    problem, sides = batch.problem, [math.prod(side) for side in _sides(batch)]
+    return (
+        getattr(problem.family, "slope", 0) < 0
+        and problem.prior.is_discrete
+        and all(x.size == 1 for x in jax.tree.leaves(problem.family))
+        and batch.n.size == batch.n.shape[-1] > 0
+        and math.prod(sides) == batch.size
+        and min(sides) >= _MIN_SIDE
+    )
+
+
+def _tile_side(count: int) -> int:
+    """Near-equal tiles, of one of a few sizes."""
+    side = -(-count // -(-count // _MAX_SIDE))
+    step = max(2 ** (side.bit_length() - 3), 16)
+    return -(-side // step) * step
+
+
+def fill_grid(batch: Batch, out: Array) -> Array:
+    """Write log ψ into `out`, (problems, n), for a batch that `is_grid`."""
+    xp = namespace(batch)
+    strides = np.cumprod((1, *batch.shape[:0:-1]))[::-1]
+    shapes = (*_sides(batch), batch.n.shape[-1:])
+    counts = [math.prod(shape) for shape in shapes]
+    sizes = _tile_side(counts[0]), _tile_side(counts[1]), 1 if counts[2] == 1 else _RUN
+    tiles = [-(-count // size) for count, size in zip(counts, sizes, strict=True)]
+
+    def flat(index: Array, shape: tuple[int, ...]) -> Array:
+        return sum(i * stride for i, stride in zip(xp.unravel_index(index, shape), strides, strict=True))
+
+    def work(i: Array) -> tuple[Any, Array]:
+        places = [t * size + xp.arange(size) for t, size in zip(xp.unravel_index(i, tiles), sizes, strict=True)]
+        prior, truth, run = (xp.minimum(place, count - 1) for place, count in zip(places, counts, strict=True))
+        rows, columns = flat(prior, shapes[0]), flat(truth, shapes[1])
+        taken = batch.take(rows).replace(n=np.zeros(0))
+        values = _tile(taken, batch.problem.theta1.ravel()[truth], batch.n.ravel()[run])
+        if xp is np:
+            p, q, r = (np.count_nonzero(place < count) for place, count in zip(places, counts, strict=True))
+            return (rows[:p, None] + columns[:q], slice(run[0], run[0] + r)), np.asarray(values)[:p, :q, :r]
+        return ((rows[:, None] + columns)[..., None], run), values
+
+    return write_blocks(work, math.prod(tiles), out)

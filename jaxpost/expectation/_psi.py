@@ -1,0 +1,162 @@
+"""ψ(n) and its logarithm, for batches, with derivatives."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
+from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index, whole
+from jaxpost.expectation._loops import folding_vmap, full, on_host, write_rows
+from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
+from jaxpost.expectation._product import fill_grid, is_grid
+from jaxpost.expectation._tiles import complete, slab_size
+from jaxpost.families import AbstractFamily
+from jaxpost.numerics import MAX_DERIVATIVE_ORDER
+from jaxpost.priors import AbstractPrior
+
+MAX_N = 10**12
+
+
+def log_psi(
+    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+) -> jax.Array:
+    """The log of ψ(n) = E_θ1[posterior of θ0 after n observations].
+
+    ψ is a probability where the prior has an atom at θ0, and a density otherwise.
+
+    Parameters
+    ----------
+    family, prior
+        The law of one observation given θ, and the prior on θ.
+    theta0
+        The value whose posterior is followed. With a discrete prior it must be an atom.
+    theta1
+        The value that the data come from.
+    n
+        Sample sizes: whole numbers up to 10¹².
+
+    Returns
+    -------
+    The broadcast shape of all the parameters, followed by the shape of `n`.
+
+    Raises
+    ------
+    ValueError
+        For bad input that is concrete. Bad input that is traced gives NaN where it applies.
+
+    References
+    ----------
+    Hart and Rinott, *Posterior probabilities: nonmonotonicity, asymptotic rates, log-concavity,
+    and Turán's inequality*, equation (11).
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> prior = priors.Discrete(atoms=[0.1, 0.9], weights=[1, 1])
+    >>> print(f"{log_psi(families.Bernoulli(), prior, 0.1, 0.9, n=10**6):.2f}")
+    -510833.05
+    """
+    return _evaluate(Problem.of(family, prior, theta0, theta1), n, of_log=True)
+
+
+def psi(
+    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+) -> jax.Array:
+    """ψ(n) itself, with the arguments of `log_psi`. It is 0 below about 1e-308.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> psi(families.Bernoulli(), priors.Beta(1, 1), 0.4, 0.6, n=range(3)).round(6).tolist()
+    [1.0, 0.96, 1.0368]
+    """
+    return _evaluate(Problem.of(family, prior, theta0, theta1), n, of_log=False)
+
+
+def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
+    if isinstance(n, range):
+        if n[MAX_VALUES:]:
+            raise ValueError(f"n must list at most {MAX_VALUES:,} sizes, but it is {n}")
+        n = np.arange(n.start, n.stop, n.step, dtype=float)
+    n = as_real("n", n)
+    shape = broadcast_batch_shapes(problem)
+    batch = Batch.of(problem, n)
+    valid_n = enforce([whole("n", n, 0, MAX_N)])
+    valid = enforce(problem.requirements())
+    if not is_traced(batch):
+        values = on_host(_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
+        refuse_failures(problem, np.isnan(values.max(initial=0)) and np.isnan(values), n)
+        return jax.device_put(values)
+    values = _differentiable(batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
+    valid = jnp.reshape(valid, np.shape(valid) + (1,) * n.ndim) & valid_n
+    # Multiplying, unlike selecting, spoils the derivative too.
+    return values * jnp.where(valid, 1.0, jnp.nan)
+
+
+def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
+    """Raise if valid, concrete input has no answer. `failed` has the shape of the result."""
+    if not np.any(failed):
+        return
+    index = np.unravel_index(np.argmax(failed), np.shape(failed))
+    size = "" if n is None else f" for n = {show(np.broadcast_to(n, failed.shape)[index])}"
+    cause = (
+        "its parameters are beyond the range of floating point"
+        if problem.prior.is_named
+        else "the marginal is improper, or log_density is NaN, −inf throughout or too rough "
+        "between low and high; a Density must be integrable, with its poles among the breakpoints"
+    )
+    raise ValueError(f"psi has no value{size}{show_index(index)} with this prior: {cause}")
+
+
+def _values(batch: Batch, derivative: Derivative) -> Array:
+    """The batch's shape, then n, then an axis for each derivative."""
+    xp, extra = namespace(batch), derivative.shape(batch)
+    methods = choose_methods(batch, derivative)
+    out = full(xp, (batch.size, batch.n.shape[-1], *extra), np.nan)
+    known = None
+    if out.size and not extra and is_grid(batch):
+        known = out = fill_grid(batch, out)
+
+    def slab(rows: Array) -> Array:
+        start = xp.full((len(rows), *out.shape[1:]), np.nan) if known is None else known[rows]
+        values = complete(methods, batch.take(rows), start)
+        return values if extra or derivative.of_log else xp.exp(values)
+
+    if out.size:
+        everything = known is None or not derivative.of_log
+        needed = None if everything else xp.isnan(out.min(axis=1))
+        out = write_rows(slab, needed, slab_size(batch, math.prod(extra)), out)
+    return out.reshape(batch.shape + out.shape[1:])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _differentiable(batch: Batch, derivative: Derivative) -> Array:
+    return folding_vmap(_values, batch, derivative)
+
+
+@functools.partial(_differentiable.defjvp, symbolic_zeros=True)
+def _(derivative: Derivative, primals: tuple[Batch], tangents: tuple[Any]) -> tuple[Array, Array]:
+    # Each cell's own gradient is a value like any other, so JAX never differentiates the loops
+    # over blocks. That keeps memory bounded and gives reverse mode, to every order.
+    (batch,), (change,) = primals, tangents
+    if not isinstance(change.n, SymbolicZero):
+        raise ValueError("n is a whole number, so psi has no derivative in it")
+    if len(derivative.leaves) == MAX_DERIVATIVE_ORDER:
+        raise ValueError(f"psi has derivatives up to order {MAX_DERIVATIVE_ORDER} only")
+    chosen = tuple(i for i, leaf in enumerate(change.leaves) if not isinstance(leaf, SymbolicZero))
+    value = _differentiable(batch, derivative)
+    gradient = _differentiable(batch, derivative._replace(leaves=(*derivative.leaves, chosen)))
+    tangent, start = jnp.zeros_like(value), 0
+    for i in chosen:
+        shape = change.leaves[i].shape
+        size = math.prod(shape[batch.rank :])
+        step = change.leaves[i].reshape(*shape[: batch.rank], *(1,) * (value.ndim - batch.rank), size)
+        tangent += (gradient[..., start : start + size] * step).sum(axis=-1)
+        start += size
+    return value, tangent

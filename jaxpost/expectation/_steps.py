@@ -1,0 +1,73 @@
+"""The sign of each step of ψ, settled by the cheapest of three routes that can."""
+
+import numpy as np
+
+from jaxpost._arrays import Array, namespace
+from jaxpost.expectation._drift import drift_signs
+from jaxpost.expectation._loops import write_rows
+from jaxpost.expectation._methods import Derivative, choose_methods, general_strips
+from jaxpost.expectation._problem import Batch
+from jaxpost.expectation._tiles import Method, complete
+from jaxpost.priors import AbstractPrior, nearest_atom
+
+
+def error_bound(prior: AbstractPrior, log_psi: Array) -> Array:
+    """A bound on the error of a computed log ψ, for n up to the limit of `modes`."""
+    return (1e-11 if prior.is_named else 1e-9) * namespace(log_psi).maximum(abs(log_psi), 1.0)
+
+
+def _difference_signs(prior: AbstractPrior, logs: Array) -> Array:
+    xp = namespace(logs)
+    before, after = logs[:, :-1], logs[:, 1:]
+    zero = xp.minimum(before, after) == -np.inf
+    errors = error_bound(prior, logs)
+    settled = zero | (abs(after - before) > errors[:, :-1] + errors[:, 1:])
+    return xp.where(settled, (after > before) * 1.0 - (after < before), np.nan)
+
+
+def _log_psi(batch: Batch, wanted: Array) -> Array:
+    start = namespace(batch, wanted).full(wanted.shape, np.nan)
+    return complete(choose_methods(batch, Derivative()), batch, start, wanted)
+
+
+def _log_complement(batch: Batch, wanted: Array) -> Array:
+    """log(1 − ψ) for a discrete prior, as the sum of ψ over the other atoms."""
+    xp, problem = namespace(batch, wanted), batch.problem
+    atoms = xp.sort(problem.prior.listed_atoms(), axis=-1)
+    problems, count = atoms.shape
+    repeat = xp.pad(atoms[:, 1:] == atoms[:, :-1], ((0, 0), (1, 0)))
+    rival = ~repeat & ~xp.isnan(atoms) & (atoms != nearest_atom(atoms, problem.theta0)[:, None])
+    rivals = batch.take(xp.repeat(xp.arange(problems), count)).with_theta0(atoms.ravel())
+    wanted = wanted[:, None] & rival[..., None]
+    logs = _log_psi(rivals, wanted.reshape(problems * count, -1)).reshape(wanted.shape)
+    logs = xp.where(rival[..., None], logs, -np.inf)
+    top = xp.maximum(logs.max(axis=1), -1e300)
+    return top + xp.log(xp.exp(logs - top[:, None]).sum(axis=1))
+
+
+def step_signs(batch: Batch, log_psi: Array) -> Array:
+    """1, −1, 0 for proved level, or NaN for undecided, between the consecutive n of a flat batch."""
+    xp, problem = namespace(batch, log_psi), batch.problem
+    prior, atoms = problem.prior, problem.prior.listed_atoms()
+    signs = _difference_signs(prior, log_psi)
+
+    # Corollary 5: under its own data, belief in θ0 never falls once the posterior is proper.
+    same = (problem.theta0 == problem.theta1) | (nearest_atom(atoms, problem.theta0) == problem.theta1)
+    signs = xp.where(same[:, None] & xp.isnan(signs), 1.0, signs)
+    usable = (log_psi[:, :-1] < np.inf) & (prior.is_proper | (batch.n[:, :-1] > 0))
+
+    if prior.is_discrete:
+        # Close to 1, ψ has lost its digits, but 1 − ψ has not.
+        flat = xp.isnan(signs) & (log_psi[:, :-1] > -0.1)
+
+        def by_complement(rows: Array) -> Array:
+            steps = flat[rows]
+            ends = xp.pad(steps, ((0, 0), (1, 0))) | xp.pad(steps, ((0, 0), (0, 1)))
+            found = -_difference_signs(prior, _log_complement(batch.take(rows), ends))
+            return xp.where(steps, found, known[rows])
+
+        known = signs
+        signs = write_rows(by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs)
+
+    drift = Method(drift_signs, 1, general_strips(problem, batch.parameters), 16)
+    return complete([drift], batch.replace(n=batch.n[:, :-1]), signs, usable)

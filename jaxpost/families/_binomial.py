@@ -1,0 +1,72 @@
+"""Successes in a fixed number of trials."""
+
+import abc
+from collections.abc import Iterator
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array, ArrayLike, as_real
+from jaxpost._validation import Requirement, whole
+from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Space, Stages
+from jaxpost.kernels import AbstractKernel, BetaKernel
+from jaxpost.numerics import Domain, Scaled, Split
+
+MAX_TRIALS = 10**9
+
+
+class AbstractTrials(AbstractCountFamily):
+    """The statistic counts the successes in `base(n)` trials."""
+
+    space: ClassVar[Space] = Space(0.0, 1.0, includes_low=True, includes_high=True)
+    kernel: ClassVar[type[AbstractKernel]] = BetaKernel
+    slope: ClassVar[int] = -1
+
+    @abc.abstractmethod
+    def base(self, n: Array) -> Array: ...
+
+    def odds(self, theta: Array) -> Array:
+        return theta / (1 - theta)
+
+    def predictive_odds(self, prior: BetaKernel, n: Array) -> tuple[Linear, Linear]:
+        return Linear(prior.successes, 1), Linear(prior.failures + (self.base(n) - 1), -1)
+
+    def statistic(self, theta: Array, n: Array) -> Domain:
+        trials = self.base(n)
+        return Domain(0.0, trials, trials * theta, jnp.sqrt(trials * theta * (1 - theta)))
+
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> BetaKernel:
+        return BetaKernel.at(pivot, u, Split(self.base(n) - u.origin, -u.offset))
+
+    def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
+        likelihood = self.likelihood(theta, n, u)
+        return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(self.base(n)))
+
+
+class Bernoulli(AbstractTrials):
+    """One trial, with success probability θ in [0, 1]."""
+
+    def base(self, n: Array) -> Array:
+        return n
+
+
+class Binomial(AbstractTrials):
+    """The successes in `trials` trials, each with success probability θ in [0, 1]."""
+
+    trials: Array
+
+    def __init__(self, trials: ArrayLike) -> None:
+        self.trials = as_real("trials", trials)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield whole("trials", self.trials, 1, MAX_TRIALS)
+
+    def base(self, n: Array) -> Array:
+        return n * lax.stop_gradient(self.trials)
+
+    def stages(self, n: Array) -> Stages:
+        sizes = self.base(n) + jnp.round((self.trials - 1) * np.linspace(0, 1, MAX_STAGES))
+        # A repeated stage has −1 others between its copies, which cancels the repeat.
+        return Stages(Bernoulli(), sizes, 1.0, jnp.diff(sizes) - 1)

@@ -1,0 +1,41 @@
+"""Failures before a success."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array
+from jaxpost.families._base import AbstractCountFamily, Linear, Space
+from jaxpost.kernels import AbstractKernel, BetaKernel
+from jaxpost.numerics import Domain, Scaled, Split
+
+
+class Geometric(AbstractCountFamily):
+    """The failures before a success that has probability θ in (0, 1]. The statistic is their sum."""
+
+    space: ClassVar[Space] = Space(0.0, 1.0, includes_high=True)
+    kernel: ClassVar[type[AbstractKernel]] = BetaKernel
+    slope: ClassVar[int] = 1
+
+    def odds(self, theta: Array) -> Array:
+        return 1 - theta
+
+    def predictive_odds(self, prior: BetaKernel, n: Array) -> tuple[Linear, Linear]:
+        return Linear(prior.failures, 1), Linear(prior.successes + prior.failures + n, 1)
+
+    def statistic(self, theta: Array, n: Array) -> Domain:
+        return Domain(0.0, jnp.inf, n * (1 - theta) / theta, jnp.sqrt(n * (1 - theta)) / theta)
+
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> BetaKernel:
+        return BetaKernel.at(pivot, Split(n), u)
+
+    def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
+        return self.occupation(theta, n, u) * Scaled(jnp.log(n / (n + u.value)))
+
+    def stage_statistic(self, theta: Array, n: Array) -> Domain:
+        return self.statistic(theta, n + 1)
+
+    def occupation(self, theta: Array, n: Array, u: Split) -> Scaled:
+        # The chance that the trials pass through n successes and u failures.
+        likelihood = self.likelihood(theta, n, u)
+        return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(n + u.value))

@@ -1,0 +1,43 @@
+"""Measurements with a known error."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array, ArrayLike, as_real
+from jaxpost._validation import Requirement, positive
+from jaxpost.families._base import AbstractFamily, Space, Stages
+from jaxpost.kernels import AbstractKernel, NormalKernel
+from jaxpost.numerics import Domain, Scaled, Split
+
+
+class Normal(AbstractFamily):
+    """Normal observations with mean θ and standard deviation `sigma`. The statistic is their mean."""
+
+    space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
+    kernel: ClassVar[type[AbstractKernel]] = NormalKernel
+    log_concave: ClassVar[bool] = True
+
+    sigma: Array
+
+    def __init__(self, sigma: ArrayLike) -> None:
+        self.sigma = as_real("sigma", sigma)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield positive("sigma", self.sigma)
+
+    def statistic(self, theta: Array, n: Array) -> Domain:
+        return Domain(-jnp.inf, jnp.inf, theta, self.sigma / jnp.sqrt(n))
+
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> NormalKernel:
+        return NormalKernel(pivot, u.minus(pivot), n / self.sigma**2)
+
+    def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
+        return self.likelihood(theta, n, u).density()
+
+    def stages(self, n: Array) -> Stages:
+        return Stages.instants(self, n)
+
+    def noise_variance(self) -> Array:
+        return self.sigma**2

@@ -1,0 +1,36 @@
+"""Events in unit time."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array
+from jaxpost.families._base import AbstractCountFamily, Linear, Space, Stages
+from jaxpost.kernels import AbstractKernel, GammaKernel
+from jaxpost.numerics import Domain, Scaled, Split, gamma_density
+
+
+class Poisson(AbstractCountFamily):
+    """Poisson counts with mean θ ≥ 0. The statistic is their sum."""
+
+    space: ClassVar[Space] = Space(0.0, jnp.inf, includes_low=True)
+    kernel: ClassVar[type[AbstractKernel]] = GammaKernel
+    slope: ClassVar[int] = 0
+
+    def odds(self, theta: Array) -> Array:
+        return theta
+
+    def predictive_odds(self, prior: GammaKernel, n: Array) -> tuple[Linear, Linear]:
+        return Linear(prior.count, 1), Linear(prior.exposure + n, 0)
+
+    def statistic(self, theta: Array, n: Array) -> Domain:
+        return Domain(0.0, jnp.inf, n * theta, jnp.sqrt(n * theta))
+
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> GammaKernel:
+        return GammaKernel.at(pivot, u, Split(n))
+
+    def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
+        return gamma_density(u.value + 1, n * theta, self.likelihood(theta, n, u).excess + 1)
+
+    def stages(self, n: Array) -> Stages:
+        return Stages.instants(self, n)

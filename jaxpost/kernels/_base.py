@@ -1,0 +1,75 @@
+"""What a likelihood must provide."""
+
+import abc
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array
+from jaxpost.numerics import NEAR, Scaled, Split, log1p_gap, log_quotient, nonzero
+
+
+class Update(NamedTuple):
+    """A conjugate update, seen from the posterior mean, where every density is well conditioned."""
+
+    log_likelihood: Array
+    prior: "AbstractKernel"
+    posterior: "AbstractKernel"
+    shift: Array
+    """The posterior mean less the pivot."""
+    shift_size: Array
+    """The size of the terms that were added to make `shift`."""
+
+
+class AbstractKernel(eqx.Module):
+    """An unnormalised function of θ, measured against its value at a pivot.
+
+    Only ratios are ever formed. Near the pivot they rest on `excess`, the observed statistic less
+    its expectation at the pivot, which the family computes without cancellation.
+    """
+
+    pivot: Array
+    excess: Array
+
+    @abc.abstractmethod
+    def ratio(self, theta: Split) -> Scaled:
+        """The kernel at θ over the kernel at the pivot, less the factor `zeros` of the latter."""
+
+    @abc.abstractmethod
+    def zeros(self) -> Scaled:
+        """The factors that vanish at a pivot on the edge of the parameter space; 1 elsewhere."""
+
+    @abc.abstractmethod
+    def mode_and_width(self) -> tuple[Array, Array]:
+        """Where the kernel peaks, and roughly how wide it is."""
+
+    @abc.abstractmethod
+    def density(self) -> Scaled:
+        """The density at the pivot of the conjugate law that has these parameters."""
+
+    @abc.abstractmethod
+    def flat(self) -> Self:
+        """The parameters, at this pivot, of the conjugate law whose density is constant."""
+
+    @abc.abstractmethod
+    def update(self, prior: Self) -> Update:
+        """Combine this likelihood with a conjugate law that has the same pivot."""
+
+
+class Quotient(NamedTuple):
+    """The quotient 1 + r of two non-negative numbers, with any zero read as 1."""
+
+    r: Array
+    near: Array
+    gap: Array
+    """r − log(1 + r), where `near`."""
+    log: Array
+
+    @staticmethod
+    def of(x: Array, pivot: Array, difference: Array) -> "Quotient":
+        r = difference / nonzero(pivot)
+        near = (jnp.abs(r) < NEAR) & (pivot > 0)
+        gap = log1p_gap(r)
+        log = jnp.where(near, r - gap, log_quotient(nonzero(x), nonzero(pivot)))
+        return Quotient(r, near, gap, log)

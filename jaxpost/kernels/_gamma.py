@@ -1,0 +1,62 @@
+"""θ^count exp(−exposure · θ)."""
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array
+from jaxpost.kernels._base import AbstractKernel, Quotient, Update
+from jaxpost.numerics import Scaled, Split, gamma_density, minus_product, vanishing_power
+
+
+class GammaKernel(AbstractKernel):
+    """Its `excess` is count − exposure · pivot."""
+
+    count: Array
+    exposure: Array
+
+    @staticmethod
+    def at(pivot: Array, count: Split, exposure: Split) -> "GammaKernel":
+        excess = minus_product(count.origin, exposure.origin, pivot)
+        excess += count.offset - exposure.offset * pivot
+        return GammaKernel(pivot, excess, count.value, exposure.value)
+
+    def _log_ratio(self, theta: Array, shift: Array) -> Array:
+        up = Quotient.of(theta, self.pivot, shift)
+        near = self.excess * up.r - self.count * up.gap
+        return jnp.where(up.near, near, self.count * up.log - self.exposure * shift)
+
+    def ratio(self, theta: Split) -> Scaled:
+        log = self._log_ratio(theta.value, theta.minus(self.pivot))
+        return Scaled(log) * vanishing_power(theta.value, self.count)
+
+    def zeros(self) -> Scaled:
+        return vanishing_power(self.pivot, self.count)
+
+    def mode_and_width(self) -> tuple[Array, Array]:
+        return self.count / self.exposure, jnp.sqrt(self.count + 1) / self.exposure
+
+    def density(self) -> Scaled:
+        unit = gamma_density(self.count, self.exposure * self.pivot, self.excess)
+        return unit * Scaled(jnp.log(self.exposure))
+
+    def flat(self) -> "GammaKernel":
+        return GammaKernel(self.pivot, 1.0, 1.0, 0.0)
+
+    def times(self, other: "GammaKernel") -> "GammaKernel":
+        return GammaKernel(
+            self.pivot,
+            self.excess + other.excess,
+            self.count + other.count,
+            self.exposure + other.exposure,
+        )
+
+    def update(self, prior: "GammaKernel") -> Update:
+        both = self.times(prior)
+        mean, shift = both.count / both.exposure, both.excess / both.exposure
+        prior_excess = (self.exposure * prior.excess - prior.exposure * self.excess) / both.exposure
+        return Update(
+            self._log_ratio(mean, shift),
+            GammaKernel(mean, prior_excess, prior.count, prior.exposure),
+            GammaKernel(mean, 0.0, both.count, both.exposure),
+            shift,
+            jnp.hypot(self.excess, prior.excess) / both.exposure,
+        )

@@ -1,0 +1,31 @@
+"""Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
+
+from jaxpost.numerics._integrate import Domain, Integrand, integrate
+from jaxpost.numerics._interval import Node, integrate_interval
+from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
+from jaxpost.numerics._special import (
+    NEAR,
+    gamma_density,
+    log1p_gap,
+    log_quotient,
+    minus_product,
+    nonzero,
+)
+
+__all__ = [
+    "MAX_DERIVATIVE_ORDER",
+    "NEAR",
+    "Domain",
+    "Integrand",
+    "Node",
+    "Scaled",
+    "Split",
+    "gamma_density",
+    "integrate",
+    "integrate_interval",
+    "log1p_gap",
+    "log_quotient",
+    "minus_product",
+    "nonzero",
+    "vanishing_power",
+]

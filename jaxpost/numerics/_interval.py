@@ -1,0 +1,125 @@
+"""Integrals over an interval whose ends may be infinite, or poles of the integrand.
+
+The variable of integration is x, the log of the distance from one end, bent into a logit where the
+other end is finite. A pole or a power-law tail is then a straight line in the log of the integrand.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpost._arrays import Array
+from jaxpost.numerics._integrate import Domain, integrate
+from jaxpost.numerics._scaled import Scaled, Split
+
+_LOG_NEAREST = -640.0
+_LOG_FARTHEST = 300.0
+_TAIL_STEP = 60.0
+
+
+class Node(NamedTuple):
+    """One point twice: from the origin that keeps the most digits, and from the nearer end."""
+
+    point: Split
+    from_end: Split
+
+
+class _Chart(NamedTuple):
+    start: Array
+    stop: Array
+    sign: Array
+    log_length: Array
+
+    def distances(self, x: Array) -> tuple[Array, Array, Array]:
+        """The distance from `start`, the distance to `stop`, and log |dθ/dx|."""
+        logit = x - self.log_length
+        bend = jnp.where(logit < -750, 0.0, jax.nn.softplus(logit))
+        return jnp.exp(x - bend), jnp.exp(self.log_length - bend), x - 2 * bend
+
+    def coordinate(self, theta: Array) -> Array:
+        near = jnp.maximum(self.sign * (theta - self.start), 0)
+        return jnp.log(near) - jnp.log1p(-jnp.minimum(near * jnp.exp(-self.log_length), 1))
+
+    def from_end(self, x: Array) -> Split:
+        near, far, _ = self.distances(x)
+        return Split(
+            jnp.where(near <= far, self.start, self.stop),
+            self.sign * jnp.where(near <= far, near, -far),
+        )
+
+    def node(self, x: Split) -> Node:
+        from_end, centre = self.from_end(x.value), self.from_end(x.origin)
+        # Close to the origin, steps are measured from it, so that a peak of any width is smooth.
+        near, far, _ = self.distances(x.origin)
+        logit = x.origin - self.log_length
+        growth = jnp.expm1(x.offset)
+        reach = jnp.where(near <= far, near * jax.nn.sigmoid(-logit), far * jax.nn.sigmoid(logit))
+        step = self.sign * reach * growth / (1 + jax.nn.sigmoid(logit) * growth)
+        anchor = lax.stop_gradient(centre.value)
+        close = jnp.abs(x.offset) < 0.5
+        point = Split(
+            jnp.where(close, anchor, from_end.origin),
+            jnp.where(close, centre.minus(anchor) + step, from_end.offset),
+        )
+        return Node(point, from_end)
+
+
+def integrate_interval(
+    f: Callable[[Node], Scaled],
+    domain: Domain,
+    *,
+    tolerance: float,
+    log_remainder: Callable[[Array, Array], Array] | None = None,
+) -> Scaled:
+    """Integrate over a range with at least one finite end. A divergent integral gives ∞.
+
+    `f` returns channels as an `Integrand` does, and need not be unimodal. `log_remainder(a, b)`
+    bounds the log of the integral from a to b, which is then known to be finite.
+    """
+    empty = ~(domain.low < domain.high)
+    low, high = jnp.where(empty, 0.0, domain.low), jnp.where(empty, 1.0, domain.high)
+    upward, bounded = low > -jnp.inf, high - low < jnp.inf
+    chart = _Chart(
+        start=jnp.where(upward, low, high),
+        stop=jnp.where(upward, high, low),
+        sign=jnp.where(upward, 1.0, -1.0),
+        log_length=jnp.where(bounded, jnp.log(high - low), jnp.inf),
+    )
+    last = lax.stop_gradient(jnp.where(bounded, 2 * chart.log_length - _LOG_NEAREST, _LOG_FARTHEST))
+
+    def integrand(x: Split) -> Scaled:
+        return (f(chart.node(x)) * Scaled(chart.distances(x.value)[2])).where(~empty)
+
+    def beyond(x: Split, direction: Array) -> Array:
+        assert log_remainder is not None
+        here, onward = chart.from_end(x.value).value, direction * chart.sign > 0
+        return log_remainder(jnp.where(onward, here, low), jnp.where(onward, high, here))
+
+    margin = jnp.minimum(domain.scale, (high - low) / 2)
+    guess = chart.coordinate(jnp.clip(domain.guess, low + margin, high - margin))
+    guess = jnp.clip(guess, _LOG_NEAREST, last)
+    scale = jnp.minimum(domain.scale * jnp.exp(-chart.distances(guess)[2]), 1.0)
+    body = integrate(
+        integrand,
+        Domain(jnp.where(empty, last, _LOG_NEAREST), last, guess, scale),
+        lattice=False,
+        tolerance=tolerance,
+        valley=jnp.inf,
+        log_remainder=beyond if log_remainder else None,
+    )
+
+    # Past the reach of floats, each end continues as the power law that it has settled into.
+    inward = _TAIL_STEP * jnp.arange(3.0)
+    probes = integrand(Split(jnp.concatenate([_LOG_NEAREST + inward, last - inward])))
+    logs = probes.log.reshape(2, 3)
+    decay, earlier = (jnp.diff(logs) / _TAIL_STEP).T
+    log_tails = jnp.where(decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, 1e-12)), -jnp.inf)
+    tails = Scaled(log_tails, probes.factor[:, ::3]).relative_to(body.log)
+    drift = (tails[0] * jnp.abs(1 - earlier / decay) > 100 * tolerance * (body.factor[0] + tails[0]))
+    log = jnp.where(drift.any(), jnp.nan, body.log)
+    if log_remainder is None:
+        log = jnp.where(((decay < 1e-12) & (logs[:, 0] > -jnp.inf)).any(), jnp.inf, log)
+    return Scaled(log, body.factor + tails.sum(axis=-1))

@@ -1,0 +1,103 @@
+"""Numbers with more range, or more digits, than a float has."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from jaxpost._arrays import Array
+
+MAX_DERIVATIVE_ORDER = 4
+_LOG_HUGE = 700.0
+_LOG_TINY = -750.0
+
+
+class Split(NamedTuple):
+    """The number origin + offset, kept apart so that neighbours differ by an exact amount."""
+
+    origin: Array
+    offset: Array = 0.0
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.offset
+
+    def minus(self, other: Array) -> Array:
+        return (self.origin - other) + self.offset
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scaled:
+    """The number factor · exp(log).
+
+    A logarithm alone cannot hold a zero that has a derivative, such as a weight of 0, or θ¹ at
+    θ = 0. Here that is a *dormant* number: its factor is 0 and its `log` is finite.
+    """
+
+    log: Array
+    factor: Array = 1.0
+
+    @staticmethod
+    def of(value: Array) -> "Scaled":
+        size = stop_gradient(jnp.where(value == 0, 1.0, value))
+        return Scaled(jnp.log(size), value / size)
+
+    @staticmethod
+    def concatenate(parts: list["Scaled"]) -> "Scaled":
+        pairs = [jnp.broadcast_arrays(part.log, part.factor) for part in parts]
+        return Scaled(*(jnp.concatenate(arrays) for arrays in zip(*pairs, strict=True)))
+
+    def __mul__(self, other: "Scaled") -> "Scaled":
+        return Scaled(self.log + other.log, self.factor * other.factor)
+
+    def __truediv__(self, other: "Scaled") -> "Scaled":
+        return Scaled(self.log - other.log, self.factor / other.factor)
+
+    def __getitem__(self, index: Any) -> "Scaled":
+        return Scaled(*(part[index] for part in jnp.broadcast_arrays(self.log, self.factor)))
+
+    @property
+    def live_log(self) -> Array:
+        """`log`, or −∞ where dormant."""
+        return jnp.where(self.factor == 0, -jnp.inf, self.log)
+
+    def to_log(self) -> Array:
+        return self.log + jnp.log(self.factor)
+
+    def to_float(self) -> Array:
+        return self.factor * jnp.exp(self.log)
+
+    def where(self, keep: Array, other: "Scaled | None" = None) -> "Scaled":
+        """This number where `keep` holds, and elsewhere `other` or a constant 0."""
+        other = other or Scaled(-jnp.inf, 0.0)
+        return Scaled(
+            jnp.where(keep, self.log, other.log), jnp.where(keep, self.factor, other.factor)
+        )
+
+    def relative_to(self, log: Array) -> Array:
+        """The number over exp(`log`), as a float. A dormant number's derivative saturates."""
+        gap = self.log - jnp.where(jnp.isinf(log), 0.0, log)
+        # Selecting, unlike multiplying by 0, also silences an infinite derivative.
+        return jnp.where(gap < _LOG_TINY, 0.0, self.factor * jnp.exp(jnp.minimum(gap, _LOG_HUGE)))
+
+    def sum(self) -> "Scaled":
+        """The sum over the first axis."""
+        top = jnp.max(self.live_log, axis=0)
+        top = stop_gradient(jnp.where(top == -jnp.inf, jnp.max(self.log, axis=0), top))
+        return Scaled(top, self.relative_to(top).sum(axis=0))
+
+    def __add__(self, other: "Scaled") -> "Scaled":
+        return Scaled.concatenate([self[None], other[None]]).sum()
+
+
+def vanishing_power(base: Array, exponent: Array) -> Scaled:
+    """base^exponent where `base` is 0, with its derivatives, and 1 elsewhere."""
+    zero = base == 0
+    factor = 1.0
+    for power in range(MAX_DERIVATIVE_ORDER):
+        factor = factor * jnp.where(zero & (exponent > power), base, 1.0)
+    smooth = (exponent >= 0) & (exponent <= MAX_DERIVATIVE_ORDER) & (exponent == jnp.round(exponent))
+    return Scaled(jnp.where(zero & ~smooth, jnp.where(exponent < 0, jnp.inf, -jnp.inf), 0.0), factor)

@@ -1,0 +1,111 @@
+"""What a prior must provide."""
+
+import abc
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpost._arrays import Array, namespace
+from jaxpost._validation import AbstractValidated, Requirement
+from jaxpost.families import AbstractFamily, Space
+from jaxpost.priors._measure import Measure
+
+
+class Window(NamedTuple):
+    """The closed interval that a prior is restricted to."""
+
+    low: Array
+    high: Array
+
+    def contains(self, theta: Array) -> Array:
+        return (theta >= self.low) & (theta <= self.high)
+
+    def meet(self, other: "Window | None") -> "Window":
+        if other is None:
+            return self
+        # `maximum` would split a derivative between ends that tie.
+        where = namespace(self, other).where
+        return Window(
+            where(other.low >= self.low, other.low, self.low),
+            where(other.high <= self.high, other.high, self.high),
+        )
+
+
+class AbstractPrior(AbstractValidated):
+    """A measure on θ: atoms, densities, or both."""
+
+    @abc.abstractmethod
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        """The part of one prior that lies in `window`, not renormalised."""
+
+    @abc.abstractmethod
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        """What it takes for the part in `window` to lie in a parameter space."""
+
+    @abc.abstractmethod
+    def has_mass(self, window: Window) -> Array:
+        """Whether any of the prior lies in `window`."""
+
+    def needs_quadrature(self, family: AbstractFamily) -> bool:
+        """Whether its marginal with this family has no closed form."""
+        return not self.is_discrete
+
+    def listed_atoms(self) -> Array:
+        """Every atom, of any weight, along the last axis. Those truncated away are NaN."""
+        return np.zeros(0)
+
+    @property
+    def is_discrete(self) -> bool:
+        return False
+
+    @property
+    def is_proper(self) -> bool:
+        return True
+
+    @property
+    def is_named(self) -> bool:
+        """Whether every density in it is one of the library's own, and so known to full accuracy."""
+        return True
+
+
+class AbstractContinuous(AbstractPrior):
+    """A single density."""
+
+    @abc.abstractmethod
+    def support(self) -> Window: ...
+
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        low, high = self.support().meet(window)
+        demand = f"be within the family's range {space} (truncate the prior to it)"
+        name = f"end of the {type(self).__name__} prior's support"
+        yield Requirement(f"the lower {name}", low, (low >= space.low) | (low >= high), demand)
+        yield Requirement(f"the upper {name}", high, (high <= space.high) | (low >= high), demand)
+
+    def has_mass(self, window: Window) -> Array:
+        low, high = self.support().meet(window)
+        return namespace(low, high).less(low, high)
+
+
+def weight_requirements(weights: Array, count: int, parts: str) -> Iterator[Requirement]:
+    if np.ndim(weights) == 0 or weights.shape[-1] != count or count == 0:
+        given = weights.shape[-1] if np.ndim(weights) else "a bare number"
+        raise ValueError(
+            f"weights must list one weight for each of the {parts}, at least one, "
+            f"but the {parts} number {count} and the weights {given}"
+        )
+    usable = (weights >= 0) & (weights < np.inf)
+    yield Requirement("weights", weights, usable, "be finite and not negative", 1)
+    largest = weights.max(axis=-1)
+    # XLA reads a subnormal number as 0.
+    yield Requirement("the largest of the weights", largest, largest >= 1e-307, "be positive")
+
+
+def as_prior(name: str, prior: object) -> AbstractPrior:
+    if not isinstance(prior, AbstractPrior):
+        raise ValueError(f"{name} must be a prior, such as priors.Beta(1, 1), but it is {prior!r:.80}")
+    return prior
+
+
+def window_requirement(window: Window) -> Requirement:
+    return Requirement("low", window.low, window.low < window.high, "be less than high")

@@ -1,0 +1,168 @@
+"""The Beta, Gamma and Normal priors, each conjugate to one shape of likelihood."""
+
+import abc
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
+from jaxpost._validation import Requirement, finite, positive
+from jaxpost.families import AbstractFamily
+from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel
+from jaxpost.numerics import Node, Scaled, Split
+from jaxpost.priors._base import AbstractContinuous, Window
+from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
+from jaxpost.priors._measure import AbstractSlab, Measure
+
+_TINY = 1e-280
+
+
+class AbstractConjugate(AbstractContinuous):
+    @abc.abstractmethod
+    def law(self, pivot: Array) -> AbstractKernel:
+        """The kernel whose `density` is the prior's."""
+
+    @abc.abstractmethod
+    def profile(self, pivot: Array) -> AbstractKernel:
+        """The kernel whose `ratio` is that of the prior's density."""
+
+    @abc.abstractmethod
+    def mean_and_width(self) -> tuple[Array, Array]:
+        """The mean, kept off the ends of the support, and roughly the standard deviation."""
+
+    @abc.abstractmethod
+    def is_conjugate(self, family: AbstractFamily) -> bool: ...
+
+    def needs_quadrature(self, family: AbstractFamily) -> bool:
+        return not self.is_conjugate(family)
+
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        if window is None and self.is_conjugate(family):
+            return Measure.of_slab(ConjugateSlab(self))
+        inside = self.support().meet(window)
+        mean, width = lax.stop_gradient(self.mean_and_width())
+        # Measured from inside the window, the shape keeps its digits however far out that is.
+        pivot = lax.stop_gradient(jnp.where(inside.low < inside.high, jnp.clip(mean, *inside), mean))
+        may_span_line = family.space.is_line and self.support().low == -jnp.inf
+        slab = IntegratedSlab(_KernelShape(self.profile(pivot), width), inside, may_span_line)
+        if window is None:
+            return Measure.of_slab(slab)
+        return Measure.of_slab(slab, slab.log_area + self.law(pivot).density().log)
+
+
+class ConjugateSlab(AbstractSlab):
+    """A prior with its conjugate likelihood: marginal = likelihood · prior / posterior, at any θ."""
+
+    prior: AbstractConjugate
+
+    def density(self, theta: Array) -> Scaled:
+        return self.prior.law(theta).density()
+
+    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+        update = likelihood.update(self.prior.law(likelihood.pivot))
+        return update.log_likelihood + update.prior.density().log - update.posterior.density().log
+
+    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+        update = likelihood.update(self.prior.law(likelihood.pivot))
+        return update.shift, update.shift_size
+
+
+class _KernelShape(AbstractShape):
+    kernel: AbstractKernel
+    width: Array
+
+    def __call__(self, node: Node) -> Scaled:
+        return self.kernel.ratio(node.point)
+
+    def centre_and_width(self) -> tuple[Array, Array]:
+        return self.kernel.pivot, self.width
+
+
+class Beta(AbstractConjugate):
+    """The density proportional to θ^(a − 1) (1 − θ)^(b − 1) on [0, 1]."""
+
+    a: Array
+    b: Array
+
+    def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
+        self.a, self.b = as_real("a", a), as_real("b", b)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield positive("a", self.a)
+        yield positive("b", self.b)
+
+    def support(self) -> Window:
+        return Window(0.0, 1.0)
+
+    def is_conjugate(self, family: AbstractFamily) -> bool:
+        return family.kernel is BetaKernel
+
+    def law(self, pivot: Array) -> BetaKernel:
+        return BetaKernel.at(pivot, Split(self.a), Split(self.b))
+
+    def profile(self, pivot: Array) -> BetaKernel:
+        return BetaKernel.at(pivot, Split(self.a, -1.0), Split(self.b, -1.0))
+
+    def mean_and_width(self) -> tuple[Array, Array]:
+        total = self.a + self.b
+        width = jnp.sqrt((self.a + 1) * (self.b + 1) / (total + 1)) / (total + 1)
+        return jnp.clip(self.a / total, _TINY, 1 - EPSILON), width
+
+
+class Gamma(AbstractConjugate):
+    """The density proportional to θ^(shape − 1) exp(−rate · θ) on [0, ∞)."""
+
+    shape: Array
+    rate: Array
+
+    def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
+        self.shape, self.rate = as_real("shape", shape), as_real("rate", rate)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield positive("shape", self.shape)
+        yield positive("rate", self.rate)
+
+    def support(self) -> Window:
+        return Window(0.0, jnp.inf)
+
+    def is_conjugate(self, family: AbstractFamily) -> bool:
+        return family.kernel is GammaKernel
+
+    def law(self, pivot: Array) -> GammaKernel:
+        return GammaKernel.at(pivot, Split(self.shape), Split(self.rate))
+
+    def profile(self, pivot: Array) -> GammaKernel:
+        return GammaKernel.at(pivot, Split(self.shape, -1.0), Split(self.rate))
+
+    def mean_and_width(self) -> tuple[Array, Array]:
+        return jnp.maximum(self.shape / self.rate, _TINY), jnp.sqrt(self.shape + 1) / self.rate
+
+
+class Normal(AbstractConjugate):
+    """The normal density with mean `mu` and standard deviation `sigma`."""
+
+    mu: Array
+    sigma: Array
+
+    def __init__(self, mu: ArrayLike, sigma: ArrayLike) -> None:
+        self.mu, self.sigma = as_real("mu", mu), as_real("sigma", sigma)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield finite("mu", self.mu)
+        yield positive("sigma", self.sigma)
+
+    def support(self) -> Window:
+        return Window(-jnp.inf, jnp.inf)
+
+    def is_conjugate(self, family: AbstractFamily) -> bool:
+        return family.kernel is NormalKernel
+
+    def law(self, pivot: Array) -> NormalKernel:
+        return NormalKernel(pivot, self.mu - pivot, 1 / self.sigma**2)
+
+    def profile(self, pivot: Array) -> NormalKernel:
+        return self.law(pivot)
+
+    def mean_and_width(self) -> tuple[Array, Array]:
+        return self.mu, self.sigma

@@ -1,0 +1,61 @@
+"""Finitely many atoms."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, as_real, namespace
+from jaxpost._validation import Requirement, finite, vector_field
+from jaxpost.families import AbstractFamily, Space
+from jaxpost.numerics import Scaled
+from jaxpost.priors._base import AbstractPrior, Window, weight_requirements
+from jaxpost.priors._measure import Measure
+
+MAX_ATOMS = 100_000
+
+
+class Discrete(AbstractPrior):
+    """Atoms with weights, both along the last axis.
+
+    The weights are normalised and may be 0. Equal atoms pool their weights.
+    """
+
+    atoms: Array = vector_field()
+    weights: Array = vector_field()
+
+    def __init__(self, atoms: ArrayLike, weights: ArrayLike) -> None:
+        self.atoms, self.weights = as_real("atoms", atoms), as_real("weights", weights)
+
+    def requirements(self) -> Iterator[Requirement]:
+        if np.ndim(self.atoms) == 0:
+            raise ValueError("atoms must be a list, but it is a bare number")
+        count = self.atoms.shape[-1]
+        if count > MAX_ATOMS:
+            raise ValueError(f"atoms must number at most {MAX_ATOMS:,}, but they number {count:,}")
+        yield finite("atoms", self.atoms, 1)
+        yield from weight_requirements(self.weights, count, "atoms")
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    def listed_atoms(self) -> Array:
+        return self.atoms
+
+    def _within(self, window: Window) -> Array:
+        xp = namespace(window)
+        return Window(*(xp.expand_dims(end, -1) for end in window)).contains(self.atoms)
+
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        fits = space.contains(self.atoms)
+        if window is not None:
+            fits = fits | ~self._within(window)
+        yield Requirement("atoms", self.atoms, fits, f"be within the family's range {space}", 1)
+
+    def has_mass(self, window: Window) -> Array:
+        return (self._within(window) & (self.weights > 0)).any(axis=-1)
+
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        weights = Scaled.of(self.weights)
+        weights = weights / weights.sum()
+        return Measure(self.atoms, (), weights.where(self._within(window)) if window else weights)

@@ -1,0 +1,58 @@
+"""The improper uniform prior."""
+
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array
+from jaxpost._validation import Requirement
+from jaxpost.families import AbstractFamily, Space
+from jaxpost.kernels import AbstractKernel
+from jaxpost.numerics import Node, Scaled
+from jaxpost.priors._base import AbstractContinuous, Window
+from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
+from jaxpost.priors._measure import AbstractSlab, Measure
+
+
+class Flat(AbstractContinuous):
+    """The density 1 on the family's whole parameter space."""
+
+    @property
+    def is_proper(self) -> bool:
+        return False
+
+    def needs_quadrature(self, family: AbstractFamily) -> bool:
+        return False
+
+    def support(self) -> Window:
+        return Window(-jnp.inf, jnp.inf)
+
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        if window is not None:
+            low, high = Window(space.low, space.high).meet(window)
+            demand = "be finite, or else the truncated prior is improper"
+            yield Requirement("the width of a truncated Flat", high - low, high - low < jnp.inf, demand)
+
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        if window is None:
+            return Measure.of_slab(_FlatSlab())
+        slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window), may_span_line=False)
+        return Measure.of_slab(slab, slab.log_area)
+
+
+class _FlatSlab(AbstractSlab):
+    def density(self, theta: Array) -> Scaled:
+        return Scaled(jnp.zeros(()))
+
+    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+        update = likelihood.update(likelihood.flat())
+        return update.log_likelihood - update.posterior.density().log
+
+    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+        update = likelihood.update(likelihood.flat())
+        return update.shift, update.shift_size
+
+
+class _Level(AbstractShape):
+    def __call__(self, node: Node) -> Scaled:
+        return Scaled(jnp.zeros_like(node.point.value))

@@ -1,0 +1,107 @@
+"""The form that evaluators see: one prior as weighted atoms and weighted densities."""
+
+import abc
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array, namespace
+from jaxpost.kernels import AbstractKernel
+from jaxpost.numerics import Scaled, Split
+
+_SNAP_ULPS = 4
+
+
+def nearest_atom(atoms: Array, theta: Array) -> Array:
+    """The atom within a few units in the last place of θ, or NaN if there is none."""
+    xp = namespace(atoms, theta)
+    theta = theta[..., None]
+    distance = abs(atoms - theta)
+    distance = xp.where(distance <= _SNAP_ULPS * EPSILON * abs(theta), distance, xp.inf)
+    least = distance.min(axis=-1, keepdims=True, initial=xp.inf)
+    nearest = xp.where(distance == least, atoms, -xp.inf).max(axis=-1, initial=-xp.inf)
+    return xp.where(least[..., 0] < xp.inf, nearest, xp.nan)
+
+
+class AbstractSlab(eqx.Module):
+    """A density on θ. A likelihood's leaves have one axis, over values of the statistic."""
+
+    @abc.abstractmethod
+    def density(self, theta: Array) -> Scaled: ...
+
+    @abc.abstractmethod
+    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+        """The log of the integral of `likelihood.ratio` against the density."""
+
+    @abc.abstractmethod
+    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+        """The posterior mean less the pivot, and the size of the terms that made it."""
+
+
+class Target(NamedTuple):
+    """θ0 as the prior sees it."""
+
+    theta: Array
+    prior: Scaled
+    is_atom: Array
+
+
+class Measure(eqx.Module):
+    """Its components, which `weights` runs over, are the atoms and then the slabs."""
+
+    atoms: Array
+    slabs: tuple[AbstractSlab, ...]
+    weights: Scaled
+
+    @staticmethod
+    def of_slab(slab: AbstractSlab, log_weight: Array = 0.0) -> "Measure":
+        return Measure(jnp.zeros(0), (slab,), Scaled(jnp.reshape(log_weight, 1), jnp.ones(1)))
+
+    @staticmethod
+    def join(parts: list["Measure"]) -> "Measure":
+        return Measure(
+            jnp.concatenate([part.atoms for part in parts]),
+            tuple(slab for part in parts for slab in part.slabs),
+            Scaled.concatenate(
+                [part.weights[: len(part.atoms)] for part in parts]
+                + [part.weights[len(part.atoms) :] for part in parts]
+            ),
+        )
+
+    def times(self, weight: Scaled) -> "Measure":
+        return Measure(self.atoms, self.slabs, self.weights * weight)
+
+    def target(self, theta0: Array) -> Target:
+        """The prior's probability at θ0 if it lists that atom, and otherwise its density."""
+        count = len(self.atoms)
+        values = [self.weights[count + i] * slab.density(theta0) for i, slab in enumerate(self.slabs)]
+        density = sum(values[1:], values[0]) if values else Scaled(-jnp.inf, 0.0)
+        if count == 0:
+            return Target(theta0, density, jnp.array(False))
+        atom = lax.stop_gradient(nearest_atom(self.atoms, theta0))
+        equal = self.atoms == atom
+        weights = self.weights[:count].where(equal)
+        mass = weights.sum()
+        # θ0 only selects; equal atoms carry its derivative, in proportion to their weights.
+        shares = jnp.where(mass.factor > 0, (weights / mass).to_float(), equal / equal.sum())
+        moved = jnp.where(equal, lax.stop_gradient(shares) * (self.atoms - atom), 0.0).sum()
+        is_atom = equal.any()
+        return Target(jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom)
+
+    def joint(self, likelihood: AbstractKernel) -> Scaled:
+        """Each component's weight times its marginal likelihood ratio: (components, statistics)."""
+        parts = [Scaled(slab.log_marginal(likelihood))[None] for slab in self.slabs]
+        if len(self.atoms):
+            parts.insert(0, likelihood.ratio(Split(self.atoms[:, None])))
+        weights = self.weights[:, None]
+        return (weights * Scaled.concatenate(parts)).where(weights.log != -jnp.inf)
+
+    def shifts(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+        """`AbstractSlab.shift` for each component: two arrays of (components, statistics)."""
+        gaps = jnp.broadcast_to(
+            self.atoms[:, None] - likelihood.pivot, (len(self.atoms), len(likelihood.excess))
+        )
+        rows = [(gaps, jnp.abs(gaps)), *(slab.shift(likelihood) for slab in self.slabs)]
+        return jnp.vstack([shift for shift, _ in rows]), jnp.vstack([size for _, size in rows])

@@ -1,0 +1,69 @@
+"""Weighted sums of priors."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, as_real, namespace
+from jaxpost._validation import Requirement, vector_field
+from jaxpost.families import AbstractFamily, Space
+from jaxpost.numerics import Scaled
+from jaxpost.priors._base import AbstractPrior, Window, as_prior, weight_requirements
+from jaxpost.priors._measure import Measure
+
+MAX_COMPONENTS = 256
+
+
+class Mixture(AbstractPrior):
+    """A mixture of any priors, atoms and densities alike. The weights are normalised."""
+
+    components: tuple[AbstractPrior, ...]
+    weights: Array = vector_field()
+
+    def __init__(self, components: Sequence[AbstractPrior], weights: ArrayLike) -> None:
+        if not isinstance(components, Sequence) or len(components) > MAX_COMPONENTS:
+            raise ValueError(f"components must be a list of at most {MAX_COMPONENTS} priors")
+        self.components = tuple(as_prior(f"components[{i}]", c) for i, c in enumerate(components))
+        self.weights = as_real("weights", weights)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from weight_requirements(self.weights, len(self.components), "components")
+        for component in self.components:
+            yield from component.requirements()
+
+    @property
+    def is_discrete(self) -> bool:
+        return all(component.is_discrete for component in self.components)
+
+    @property
+    def is_proper(self) -> bool:
+        return all(component.is_proper for component in self.components)
+
+    @property
+    def is_named(self) -> bool:
+        return all(component.is_named for component in self.components)
+
+    def needs_quadrature(self, family: AbstractFamily) -> bool:
+        return any(component.needs_quadrature(family) for component in self.components)
+
+    def listed_atoms(self) -> Array:
+        lists = [component.listed_atoms() for component in self.components]
+        xp, batch = namespace(lists), np.broadcast_shapes(*(atoms.shape[:-1] for atoms in lists))
+        return xp.concatenate([xp.broadcast_to(a, (*batch, a.shape[-1])) for a in lists], axis=-1)
+
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        for component in self.components:
+            yield from component.fit(space, window)
+
+    def has_mass(self, window: Window) -> Array:
+        each = (c.has_mass(window) & (self.weights[..., i] > 0) for i, c in enumerate(self.components))
+        return functools.reduce(operator.or_, each)
+
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        weights = Scaled.of(self.weights)
+        weights = weights / weights.sum()
+        return Measure.join(
+            [c.measure(family, window).times(weights[i]) for i, c in enumerate(self.components)]
+        )

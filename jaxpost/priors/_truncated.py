@@ -1,0 +1,59 @@
+"""A prior conditioned on an interval."""
+
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import Array, ArrayLike, as_real, namespace
+from jaxpost._validation import Requirement
+from jaxpost.families import AbstractFamily, Space
+from jaxpost.numerics import Scaled
+from jaxpost.priors._base import AbstractPrior, Window, as_prior, window_requirement
+from jaxpost.priors._measure import Measure
+
+
+class Truncated(AbstractPrior):
+    """`prior` restricted to [low, high] and renormalised. Either end may be infinite."""
+
+    prior: AbstractPrior
+    low: Array
+    high: Array
+
+    def __init__(self, prior: AbstractPrior, low: ArrayLike, high: ArrayLike) -> None:
+        self.prior = as_prior("prior", prior)
+        self.low, self.high = as_real("low", low), as_real("high", high)
+
+    @property
+    def _window(self) -> Window:
+        return Window(self.low, self.high)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from self.prior.requirements()
+        yield window_requirement(self._window)
+        demand = "start an interval, up to high, that holds some of the prior's mass"
+        yield Requirement("low", self.low, self.prior.has_mass(self._window), demand)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.prior.is_discrete
+
+    @property
+    def is_named(self) -> bool:
+        return self.prior.is_named
+
+    def listed_atoms(self) -> Array:
+        atoms = self.prior.listed_atoms()
+        inside = Window(self.low[..., None], self.high[..., None]).contains(atoms)
+        return namespace(inside).where(inside, atoms, jnp.nan)
+
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        return self.prior.fit(space, self._window.meet(window))
+
+    def has_mass(self, window: Window) -> Array:
+        return self.prior.has_mass(self._window.meet(window))
+
+    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+        whole = self.prior.measure(family, self._window)
+        part = whole if window is None else self.prior.measure(family, self._window.meet(window))
+        mass = whole.weights.sum()
+        return part.times(Scaled(jnp.where(jnp.isinf(mass.log), jnp.nan, 0.0)) / mass)
