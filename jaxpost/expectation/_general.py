@@ -69,6 +69,7 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             statistic._replace(guess=guess),
             lattice=family.lattice,
             tolerance=tolerance(problem, statistic),
+            channels=2 if dormant else 1,
             valley=jnp.where(concave, 0.0, 1e6),
             depth=jnp.clip(-order * faintest, 0.0, _MAX_DEPTH),
         )[-1]

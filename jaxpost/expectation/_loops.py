@@ -30,15 +30,14 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def full(xp: Any, shape: tuple[int, ...], value: float, dtype: Any = np.float64) -> Array:
+def empty(xp: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """Room for a result."""
     if xp is jnp:
-        return jnp.full(shape, value, dtype)
+        return jnp.zeros(shape, dtype)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
-    array = buffer[start : start + size].view(dtype).reshape(shape)
-    array.fill(value)
-    return array
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def write_blocks(work: Callable[[Array], tuple[Any, Tree]], count: Array, out: Tree) -> Tree:

@@ -9,11 +9,11 @@ from jax.flatten_util import ravel_pytree
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array
+from jaxpost.expectation import _counts, _triangle
 from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._normal import normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._tiles import Method, for_device
-from jaxpost.expectation._walk import walk_log_psi
 
 
 class Derivative(NamedTuple):
@@ -50,6 +50,8 @@ def _differentiate(
             g = _jacobian(g, chosen)
         return g(problem)
 
+    if len(n) == 1:  # Tracing loops under `vmap` is slow.
+        return strip(*jax.tree.map(lambda x: x[0], (problems, n)))[None]
     return jax.vmap(strip)(problems, n)
 
 
@@ -75,6 +77,14 @@ def general_strips(problem: Problem, components: int) -> int:
     return for_device(1 if problem.prior.needs_quadrature(problem.family) or components > 256 else 8)
 
 
+def _is_short(batch: Batch) -> bool:
+    """Whether every sum is known to be over a few trials."""
+    family = batch.problem.family
+    if not isinstance(family, families.Bernoulli) or not batch.problem.prior.is_discrete:
+        return False
+    return batch.short and batch.problem.prior.listed_atoms().shape[-1] <= 8
+
+
 def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     """The methods for a batch, fastest first. The last settles whatever the others leave."""
     problem, shape = batch.problem, derivative.shape(batch)
@@ -87,5 +97,9 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     general = Method(_general, 1, general_strips(problem, batch.parameters), 16, (derivative,), shape)
     walkable = prior.is_discrete or (isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family))
     if isinstance(family, families.AbstractCountFamily) and walkable and not derivative.leaves:
-        return [Method(walk_log_psi, width, for_device(512) // width, 64), general]
+        walk = Method(_counts.log_psi, width, for_device(512) // width, 32, prepare=_counts.settings_with_peaks)
+        if not _is_short(batch):
+            return [walk, general]
+        width = 8 if length <= 8 else -(-length // 64) * 64
+        return [Method(_triangle.log_psi, width, for_device(128), 8, prepare=_counts.settings), walk, general]
     return [general]

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, whole
-from jaxpost.expectation._loops import folding_vmap, full, on_host, write_rows
+from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
 from jaxpost.expectation._methods import Derivative, choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
@@ -115,7 +115,7 @@ def _modes(batch: Batch) -> Modes:
         valid = ~xp.isnan(log_psi).any(axis=1)
         return Modes(is_maximum.sum(axis=1), xp.isnan(signs).sum(axis=1), is_maximum, is_minimum, valid)
 
-    counts = [full(xp, (batch.size,), -1, np.int64) for _ in range(2)]
-    masks = [full(xp, (batch.size, *tail), False, np.bool_) for tail in ((length,), (length,), ())]
+    counts = [empty(xp, (batch.size,), np.int64) for _ in range(2)]
+    masks = [empty(xp, (batch.size, *tail), np.bool_) for tail in ((length,), (length,), ())]
     found = write_rows(slab, None, slab_size(batch), Modes(*counts, *masks))
     return jax.tree.map(lambda x: x.reshape(batch.shape + x.shape[1:]), found)

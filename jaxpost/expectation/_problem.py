@@ -9,12 +9,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace, require_x64
+from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace, require_x64
 from jaxpost._validation import Requirement, batch_shapes, broadcast_batch_shapes
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior, as_prior, nearest_atom
 
 MAX_VALUES = 2**31 - 1
+SHORT_N = 255
 
 
 class Problem(eqx.Module):
@@ -63,6 +64,8 @@ class Batch:
     n: Array
     structure: Any = dataclasses.field(metadata={"static": True})
     rank: int = dataclasses.field(metadata={"static": True})
+    short: bool = dataclasses.field(metadata={"static": True})
+    """Whether all problems are known to share a few small n."""
 
     @staticmethod
     def of(problem: Problem, n: Array) -> "Batch":
@@ -78,7 +81,8 @@ class Batch:
             leaf.reshape((1,) * (rank - len(own)) + leaf.shape)
             for leaf, (_, own) in zip(leaves, batch_shapes(problem), strict=True)
         ]
-        return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank)
+        short = not is_traced(n) and n.size <= SHORT_N + 1 and bool(n.max(initial=0) <= SHORT_N)
+        return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank, short)
 
     @property
     def problem(self) -> Problem:
@@ -108,7 +112,7 @@ class Batch:
 
         shared = math.prod(self.n.shape[:-1]) == 1
         n = self.n.reshape(1, -1) if shared else gather(self.n)
-        return Batch([gather(leaf) for leaf in self.leaves], n, self.structure, 1)
+        return self.replace(leaves=[gather(leaf) for leaf in self.leaves], n=n, rank=1)
 
     def with_theta0(self, theta0: Array) -> "Batch":
         return self.replace(leaves=jax.tree.leaves(dataclasses.replace(self.problem, theta0=theta0)))

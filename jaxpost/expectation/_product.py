@@ -13,11 +13,13 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, namespace
+from jaxpost.expectation._counts import settings
 from jaxpost.expectation._loops import write_blocks
-from jaxpost.expectation._problem import Batch, Problem
-from jaxpost.numerics import Split
+from jaxpost.expectation._problem import Batch
+from jaxpost.numerics import Split, log
 
 _MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
+_MAX_ATOMS = 64
 _MIN_SIDE = 24
 _MAX_SIDE = 256
 _RUN = 16
@@ -30,16 +32,9 @@ _LOG_LEAST = -708.0 - _LOG_LIFT + 50.0
 @jax.jit
 def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
     """log ψ as (priors, θ1, n)."""
-    problems: Problem = rows.problem
-    family: Any = jax.tree.map(lambda x: x[0], problems.family)
-    measure = jax.vmap(lambda p: p.prior.measure(p.family))(problems)
-    target = jax.vmap(type(measure).target)(measure, problems.theta0)
-    atoms, theta0 = Split(measure.atoms.T), target.theta
-    log_odds = measure.weights.to_log().T - target.prior.to_log()
-    tilts, drifts = (
-        jnp.where(log_odds == -jnp.inf, 0.0, family.likelihood(theta0, size, Split(k)).ratio(atoms).log)
-        for size, k in ((0.0, 1.0), (1.0, 0.0))
-    )
+    setting = settings(rows.problem, n)
+    family: Any = jax.tree.map(lambda x: x[0], setting.family)
+    bases, tilts, drifts = (x.T for x in setting.atoms)
     log_heads, log_tails = jnp.log(theta1), jnp.log1p(-theta1)
     counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
 
@@ -47,7 +42,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
         trials = family.base(n)
         log_choose = family.probability(0.5, n, Split(jnp.minimum(counts, trials))).log + trials * math.log(2)
         log_choose = jnp.where(counts <= trials, log_choose + _LOG_LIFT, -jnp.inf)
-        offsets = log_odds + n * drifts - _LOG_LIFT
+        offsets = bases + n * drifts - _LOG_LIFT
 
         def add_block(i: Array, total: Array) -> Array:
             k, log_count = (lax.dynamic_slice_in_dim(x, i * _BLOCK, _BLOCK)[:, None] for x in (counts, log_choose))
@@ -55,15 +50,13 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
             probability = jnp.exp(log_count + k * log_heads + (trials - k) * log_tails)
             return total + posterior.T @ probability
 
-        total = jnp.zeros((len(theta0), len(theta1)))
-        total = lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
-        return jnp.where(trials <= _MAX_TRIALS, total, 0.0)
+        total = jnp.zeros((len(setting.theta0), len(theta1)))
+        return lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
 
-    log_psi = jnp.log(lax.map(at, jnp.where(family.base(n) <= _MAX_TRIALS, n, 0.0))) - 2 * _LOG_LIFT
-    inside = ((atoms.origin > 0) & (atoms.origin < 1) | (log_odds == -jnp.inf)).all(axis=0)
-    usable = (family.base(n) <= _MAX_TRIALS)[:, None, None] & inside[:, None] & (theta1 > 0) & (theta1 < 1)
-    log_psi = jnp.where(usable & (log_psi > _LOG_LEAST), jnp.minimum(log_psi, 0.0), jnp.nan)
-    return log_psi.transpose(1, 2, 0)
+    short = family.base(n) <= _MAX_TRIALS
+    log_psi = log(lax.map(at, jnp.where(short, n, 0.0))) - 2 * _LOG_LIFT
+    usable = short[:, None, None] & (theta1 > 0) & (theta1 < 1) & (log_psi > _LOG_LEAST)
+    return jnp.where(usable, jnp.minimum(log_psi, 0.0), jnp.nan).transpose(1, 2, 0)
 
 
 def _sides(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -79,6 +72,7 @@ def is_grid(batch: Batch) -> bool:
     return (
         getattr(problem.family, "slope", 0) < 0
         and problem.prior.is_discrete
+        and problem.prior.listed_atoms().shape[-1] <= _MAX_ATOMS
         and all(x.size == 1 for x in jax.tree.leaves(problem.family))
         and batch.n.size == batch.n.shape[-1] > 0
         and math.prod(sides) == batch.size
@@ -89,7 +83,7 @@ def is_grid(batch: Batch) -> bool:
 def _tile_side(count: int) -> int:
     """Near-equal tiles, of one of a few sizes."""
     side = -(-count // -(-count // _MAX_SIDE))
-    step = max(2 ** (side.bit_length() - 3), 16)
+    step = max(2 ** (side.bit_length() - 4), 16)
     return -(-side // step) * step
 
 

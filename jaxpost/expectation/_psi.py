@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index, whole
-from jaxpost.expectation._loops import folding_vmap, full, on_host, write_rows
+from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
 from jaxpost.expectation._methods import Derivative, choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
@@ -118,7 +118,7 @@ def _values(batch: Batch, derivative: Derivative) -> Array:
     """The batch's shape, then n, then an axis for each derivative."""
     xp, extra = namespace(batch), derivative.shape(batch)
     methods = choose_methods(batch, derivative)
-    out = full(xp, (batch.size, batch.n.shape[-1], *extra), np.nan)
+    out = empty(xp, (batch.size, batch.n.shape[-1], *extra))
     known = None
     if out.size and not extra and is_grid(batch):
         known = out = fill_grid(batch, out)

@@ -23,7 +23,12 @@ _MAX_PARAMETERS = 2**18
 
 
 class Method(NamedTuple):
-    """`compute(problems, n, *options)` maps (strips,) problems and (strips, width) n to values."""
+    """A way to compute cells, and the shape of tile that suits it.
+
+    `compute(problems, n, *options)` maps (strips,) problems and (strips, width) n to values. If
+    there is a `prepare`, with the same arguments, `compute` gets its result in place of the
+    problems. It runs outside the loop over tiles, where XLA cannot repeat it for each cell.
+    """
 
     compute: Callable[..., Array]
     width: int
@@ -31,6 +36,7 @@ class Method(NamedTuple):
     tiles_per_call: int
     options: tuple[Any, ...] = ()
     value_shape: tuple[int, ...] = ()
+    prepare: Callable[..., Any] | None = None
 
 
 def for_device(cells: int) -> int:
@@ -38,16 +44,19 @@ def for_device(cells: int) -> int:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _run_tile(method: Method, tile: Batch) -> Array:
-    return method.compute(tile.problem, tile.n, *method.options)
+def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
+    """The values of the first `count` strips, and others to the end of their tile."""
+    inputs = strips.problem
+    if method.prepare is not None:
+        inputs = method.prepare(inputs, strips.n, *method.options)
 
-
-@functools.partial(jax.jit, static_argnums=0)
-def _run_tiles(method: Method, tiles: Batch, count: Array) -> Array:
     def step(i: Array, out: Array) -> Array:
-        return out.at[i].set(_run_tile(method, jax.tree.map(lambda x: x[i], tiles)))
+        first = i * method.strips
+        tile = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, method.strips), (inputs, strips.n))
+        return lax.dynamic_update_slice_in_dim(out, method.compute(*tile, *method.options), first, 0)
 
-    return lax.fori_loop(0, count, step, jnp.zeros(tiles.n.shape + method.value_shape))
+    out = jnp.zeros(strips.n.shape + method.value_shape)
+    return lax.fori_loop(0, -(-count // method.strips), step, out)
 
 
 def run(method: Method, batch: Batch, pending: Array) -> Array:
@@ -60,23 +69,23 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
     # Strips are ordered by n first, so that those in a tile take about as long as each other.
     needed = xp.pad(pending, padding).reshape(problems, runs, width).any(axis=-1).T.ravel()
 
-    def gather(strips: Array) -> Batch:
-        run, problem = xp.divmod(strips, problems)
-        return batch.replace(leaves=[x[problem] for x in leaves], n=n[problem * (len(n) > 1), run])
-
-    def on_host(strips: Array) -> Array:
-        padded = strips[np.minimum(np.arange(size), len(strips) - 1)].reshape(-1, method.strips)
-        values = _run_tiles(method, gather(padded), -(-len(strips) // method.strips))
-        return np.asarray(values).reshape(-1, *shape[1:])[: len(strips)]
-
     leaves = [xp.asarray(x) for x in batch.leaves]
+    tiles = min(method.tiles_per_call, for_device(_MAX_PARAMETERS) // (method.strips * batch.parameters))
+    if xp is jnp:  # The shape is compiled in anyway, so it need be no larger than the job.
+        tiles = min(tiles, -(-len(needed) // method.strips))
+    size = method.strips * max(tiles, 1)
+
+    def call(strips: Array) -> Array:
+        run, problem = xp.divmod(strips[np.minimum(np.arange(size), len(strips) - 1)], problems)
+        sizes = n.reshape(-1, width).take(run + runs * problem * (len(n) > 1), axis=0)
+        taken = [x.take(problem, axis=0) for x in leaves]
+        gathered = batch.replace(leaves=taken, n=sizes, short=False)
+        # The list of strips is padded by repeating its last.
+        count = (strips < strips[-1]).sum() + 1
+        return xp.asarray(_run_tiles(method, gathered, count))[: len(strips)]
+
     shape = (runs * problems, width, *method.value_shape)
-    if xp is np:
-        most = max(_MAX_PARAMETERS // (method.strips * batch.parameters), 1)
-        size = method.strips * min(method.tiles_per_call, most)
-        values = write_rows(on_host, needed, size, np.empty(shape))
-    else:
-        values = write_rows(lambda s: _run_tile(method, gather(s)), needed, method.strips, jnp.zeros(shape))
+    values = write_rows(call, needed, size, xp.empty(shape))
     values = values.reshape(runs, problems, *shape[1:]).swapaxes(0, 1)
     return values.reshape(problems, -1, *method.value_shape)[:, :length]
 

@@ -1,48 +1,58 @@
-"""The tuned kernel for counts: walk along the terms of ψ(n) by their ratios.
+"""Sum a sequence of terms on the integers by their ratios, for a tile of cells at once.
 
-From one term near the peak, computed as the general evaluator would, neighbours follow by a few
-multiplications and one division each. The walk goes up and then down in blocks, and stops where
-log-concavity makes the rest negligible. A cell whose terms could leave the range of floats comes
-out as NaN, and is left to the general evaluator.
+From one known term, its neighbours follow by a few multiplications and one division each. A block
+of terms is unrolled into one expression, which XLA turns into one vectorised loop over the cells.
 """
 
 import functools
 import math
-import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.expectation._problem import Problem
-from jaxpost.families import AbstractCountFamily, Linear
-from jaxpost.numerics import Split
+from jaxpost.families import Linear
+from jaxpost.numerics import log
 
 BLOCK = 32
 _NEGLIGIBLE = 1e-15
-_MAX_DEVIATION = 400.0  # Wider sums are quicker to integrate.
 _MAX_BLOCKS = 200
-_LOG_RANGE = 660.0
 _UNROLLED_ATOMS = 8
+_CHAINS = 4
+
+Atomwise: TypeAlias = Any
+"""A list with an array for each atom, or one array whose first axis runs over them."""
 
 
 class Terms(NamedTuple):
-    """Terms of the form t(k) = p(k) / Σ_j exp(offset_j + k · tilt_j), k counted from the start.
+    """The log-concave terms t(k) = p(k) / Σ_j exp(offsets_j + (k − start) · tilts_j).
 
-    p(k + 1) / p(k) is `odds` times a quotient of products of linear factors.
+    p(k + 1) / p(k) is `odds` times the product of `above` over the product of `below`.
     """
 
     odds: Array
     above: list[Linear]
     below: list[Linear]
-    tilts: Array
+    tilts: Atomwise
 
     def ratio(self, k: Array) -> Array:
         above, below = (math.prod(a + b * k for a, b in side) for side in (self.above, self.below))
         return self.odds * above / below
+
+
+def by_atom(x: Array) -> Atomwise:
+    """Unpack a short first axis, so that XLA fuses what is done along it and vectorises the rest."""
+    return list(x) if len(x) <= _UNROLLED_ATOMS else x
+
+
+def over_atoms(operation: Callable[[Array, Array], Array], x: Atomwise) -> Array:
+    """Reduce by `jnp.add` or `jnp.maximum`."""
+    if isinstance(x, list):
+        return functools.reduce(operation, x)
+    return x.sum(axis=0) if operation is jnp.add else x.max(axis=0)
 
 
 def _power_of_two(x: Array) -> Array:
@@ -50,134 +60,85 @@ def _power_of_two(x: Array) -> Array:
     return lax.bitcast_convert_type(bits & (0x7FF << 52), jnp.float64)
 
 
-def _denominators(heads: Array, steps: Array) -> list[Array]:
-    """Σ_j heads_j · steps_j^i for i = 1 … BLOCK; the first axis runs over j."""
-    if len(heads) > _UNROLLED_ATOMS:
-        powers = steps[..., 0, None] ** jnp.arange(1.0, BLOCK + 1)
-        return list(jnp.einsum("jsi,jsw->isw", powers, heads))
-    parts, sums = list(heads), []
-    for _ in range(BLOCK):
-        parts = [part * step for part, step in zip(parts, steps, strict=True)]
-        sums.append(functools.reduce(operator.add, parts))
+def _mixtures(heads: Atomwise, steps: Atomwise, gain: Array) -> list[Array]:
+    """Σ_j heads_j · (steps_j / gain)^i, for i = 1 … BLOCK."""
+    sums = []
+    if isinstance(heads, list):
+        parts, steps = heads, [step / gain for step in steps]
+        for _ in range(BLOCK):
+            parts = [part * step for part, step in zip(parts, steps, strict=True)]
+            sums.append(functools.reduce(jnp.add, parts))
+        return sums
+    powers = jnp.exp(jnp.log(steps) * jnp.arange(1.0, BLOCK + 1))
+    scale, shrink = 1.0, 1 / gain
+    for product in jnp.einsum("jsi,jsw->siw", powers, heads).swapaxes(0, 1):
+        scale *= shrink
+        sums.append(product * scale)
     return sums
 
 
-def _walk(terms: Terms, offsets: Array, start: Array, high: Array, active: Array) -> Array:
-    """The sum of the terms over p(start)."""
+def _one_way(terms: Terms, offsets: Atomwise, start: Array, room: Array, up: Array, total: Array) -> Array:
+    """Add the terms above or below `start`, until they are negligible or `room` runs out."""
+    direction = jnp.where(up, 1.0, -1.0)
+    gain = jnp.where(up, terms.odds, 1 / terms.odds)
 
-    def one_way(side: Array, total: Array) -> Array:
-        up = side == 0
-        direction = jnp.where(up, 1.0, -1.0)
-        room = jnp.where(up, high - start, start)
+    def oriented(forward: list[Linear], backward: list[Linear]) -> list[tuple[Array, Array]]:
+        """Each factor's first value and its change; powers of two keep them in range, and exact."""
+        factors = []
+        for (a, b), (c, d) in zip(forward, backward, strict=True):
+            value = jnp.where(up, a + b * start, c + d * (start - 1))
+            scale = 1 / _power_of_two(value)
+            factors.append((value * scale, jnp.where(up, b, -d) * scale, scale))
+        return factors
 
-        def oriented(forward: list[Linear], backward: list[Linear]) -> list[tuple[Array, Array]]:
-            return [
-                (jnp.where(up, a + b * start, c + d * (start - 1)), jnp.where(up, b, -d))
-                for (a, b), (c, d) in zip(forward, backward, strict=True)
-            ]
+    above, below = oriented(terms.above, terms.below), oriented(terms.below, terms.above)
+    gain *= math.prod(scale for *_, scale in below) / math.prod(scale for *_, scale in above)
+    steps, log_gain = jax.tree.map(lambda tilt: jnp.exp(direction * tilt), terms.tilts), BLOCK * log(gain)
+    # Past the end of the range the numerator is 0, but a denominator may reach 0 too.
+    may_vanish = any(slope > 0 for _, slope in terms.above) or len(terms.above) > 1
 
-        above, below = oriented(terms.above, terms.below), oriented(terms.below, terms.above)
-        # Scaling by powers of two keeps products in range, and the zero at the range's end exact.
-        scales = [1 / _power_of_two(value) for value, _ in above]
-        above = [(value * s, slope * s) for (value, slope), s in zip(above, scales, strict=True)]
-        scales[0] *= jnp.where(up, 1 / terms.odds, terms.odds)
-        below = [(value * s, slope * s) for (value, slope), s in zip(below, scales, strict=True)]
-        steps = jnp.exp(direction * terms.tilts)
-        may_vanish = any(slope > 0 for _, slope in terms.above)
+    def products(factors: list[tuple[Array, ...]], done: Array, count: int, guard: bool) -> list[Array]:
+        values, running = [value + done * change for value, change, _ in factors], [1.0]
+        for _ in range(count):
+            factor = functools.reduce(jnp.multiply, values)
+            running.append(running[-1] * (jnp.where(factor == 0, 1.0, factor) if guard else factor))
+            values = [value + change for value, (_, change, _) in zip(values, factors, strict=True)]
+        return running[1:]
 
-        def block(state: tuple) -> tuple:
-            done, log_p, total, heads, active = state
-            rising, falling = ([(a + done * b, b) for a, b in side] for side in (above, below))
-            numerator = denominator = 1.0
-            part = 0.0
-            for i, mixture in enumerate(_denominators(heads, steps)):
-                numerator *= math.prod(a + i * b for a, b in rising)
-                factor = math.prod(a + i * b for a, b in falling)
-                denominator *= jnp.where(factor == 0, 1.0, factor) if may_vanish else factor
-                part += numerator / (denominator * mixture)
-            done += BLOCK
-            log_p += jnp.log(jnp.abs(numerator / denominator))
-            total += jnp.where(active, part, 0.0)
-            heads = jnp.exp(offsets + direction * done * terms.tilts - log_p)
-            active &= (done < room) & (_NEGLIGIBLE * total * functools.reduce(operator.add, heads) < 1)
-            return done, log_p, total, heads, active
+    def whole_product(factors: list[tuple[Array, ...]], done: Array) -> Array:
+        # XLA would compute this a second time in any case, and short chains overlap.
+        count = BLOCK // _CHAINS
+        return math.prod(products(factors, done + i * count, count, False)[-1] for i in range(_CHAINS))
 
-        state = (0.0, jnp.zeros_like(total), total, first, active & (room > 0))
-        limit = BLOCK * _MAX_BLOCKS
-        *_, total, _, unfinished = lax.while_loop(lambda s: s[-1].any() & (s[0] < limit), block, state)
-        return jnp.where(unfinished, jnp.nan, total)
+    def heads_at(done: Array, log_p: Array) -> Atomwise:
+        return jax.tree.map(lambda a, b: jnp.exp(a + direction * done * b - log_p), offsets, terms.tilts)
 
-    first = jnp.exp(offsets)
-    return lax.fori_loop(0, 2, one_way, 1 / functools.reduce(operator.add, first))
+    def block(state: tuple) -> tuple:
+        done, log_p, total, heads, active = state
+        tops, bottoms = products(above, done, BLOCK, False), products(below, done, BLOCK, may_vanish)
+        cells = zip(tops, bottoms, _mixtures(heads, steps, gain), strict=True)
+        part = functools.reduce(jnp.add, (top / (bottom * mixture) for top, bottom, mixture in cells))
+        total += jnp.where(active > 0, part, 0.0)
+        log_p += log_gain + log(whole_product(above, done) / whole_product(below, done))
+        done += BLOCK
+        heads = heads_at(done, log_p)
+        going = (done < room) & ~(_NEGLIGIBLE * total * over_atoms(jnp.add, heads) >= 1) & (total > 0)
+        return done, log_p, total, heads, jnp.where(going, active, 0.0)
 
+    def unfinished(state: tuple) -> Array:
+        return (state[-1].sum() > 0) & (state[0] < BLOCK * _MAX_BLOCKS)
 
-def _start(rises: Callable[[Array], Array], high: Array) -> Array:
-    """Bisect for the k in [0, high] where the terms stop rising."""
-
-    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        k, step = state
-        return jnp.where(rises(k + step), k + step, k), step / 2
-
-    return lax.fori_loop(0, 16, halve, (jnp.zeros_like(high), high / 2))[0]
+    active = jnp.where((room > 0) & (total > 0), 1.0, 0.0)
+    state = (0.0, jnp.zeros_like(total), total, jax.tree.map(jnp.exp, offsets), active)
+    *_, total, _, active = lax.while_loop(unfinished, block, state)
+    return jnp.where(active > 0, jnp.nan, total)
 
 
-def walk_log_psi(problems: Problem, n: Array) -> Array:
-    """log ψ for (strips,) problems at (strips, width) n, with a discrete or conjugate prior."""
-    measure = jax.vmap(lambda p: p.prior.measure(p.family))(problems)
-    target = jax.vmap(type(measure).target)(measure, problems.theta0)
-    family: AbstractCountFamily = jax.tree.map(lambda x: x[:, None], problems.family)
-    theta0, theta1 = target.theta[:, None], problems.theta1[:, None]
-    log_prior = target.prior.to_log()[:, None]
-    odds0, odds1 = family.odds(theta0), family.odds(theta1)
-    discrete = problems.prior.is_discrete
+def walk(terms: Terms, offsets: Atomwise, start: Array, high: Array, wanted: Array) -> Array:
+    """Σ t(k) / p(start) over 0 ≤ k ≤ high where `wanted`, and NaN elsewhere."""
+    first = jnp.where(wanted, 1 / over_atoms(jnp.add, jax.tree.map(jnp.exp, offsets)), jnp.nan)
 
-    if discrete:
-        atoms, log_weights = Split(measure.atoms.T[..., None]), measure.weights.to_log().T[..., None]
-        absent = log_weights == -jnp.inf
-        tilts = jnp.where(absent, 0.0, family.likelihood(theta0, 0.0, Split(1.0)).ratio(atoms).log)
-        drifts = family.likelihood(theta0, 1.0, Split(0.0)).ratio(atoms).log
-        inside = (absent | jnp.isfinite(jnp.log(family.odds(atoms.origin)))).all(axis=0)
-    else:
-        law = jax.tree.map(lambda x: x[:, None], problems.prior).law(theta0)
-        tilts, inside = jnp.zeros((1, *theta0.shape)), True
+    def side(down: Array, total: Array) -> Array:
+        return _one_way(terms, offsets, start, jnp.where(down, start, high - start), down == 0, total)
 
-    def terms_at(n: Array) -> Terms:
-        above, below = [Linear(family.base(n), family.slope)], [Linear(1.0, 1)]
-        if discrete:
-            return Terms(odds1, above, below, tilts)
-        rising, falling = family.predictive_odds(law, n)
-        return Terms(odds1 * odds0, [*above, falling], [*below, rising], tilts)
-
-    size = jnp.maximum(n, 1.0)
-    largest = size.max(axis=1, keepdims=True)
-
-    def rises(k: Array) -> Array:
-        ratio = terms_at(largest).ratio(k)
-        if not discrete:
-            return ratio > 1
-        logs = jnp.where(absent, -jnp.inf, log_weights + k * tilts + largest * drifts)
-        return ratio > jnp.where(logs == logs.max(axis=0), jnp.exp(tilts), 0.0).max(axis=0)
-
-    reach = 8 * (1 + sum(family.statistic(theta, largest).guess for theta in (theta0, theta1)))
-    peak = _start(rises, jnp.minimum(reach, family.statistic(theta1, largest).high))
-    start = jnp.round(peak / largest * size)
-
-    likelihood = family.likelihood(theta0, size, Split(start))
-    log_term = family.probability(theta1, size, Split(start)).log
-    if discrete:
-        offsets = jnp.where(absent, -1e300, log_weights + likelihood.ratio(atoms).log)
-        top = functools.reduce(jnp.maximum, offsets)
-        log_term, offsets = log_term + log_prior - top, offsets - top
-    else:
-        log_term += likelihood.times(law).density().log
-        offsets = jnp.zeros((1, *n.shape))
-
-    statistic = family.statistic(theta1, size)
-    spread = tilts.max(axis=0) - tilts.min(axis=0)
-    steepness = jnp.maximum(spread, jnp.abs(jnp.log(odds1 / odds0)))
-    usable = inside & (BLOCK * steepness < _LOG_RANGE) & (statistic.scale < _MAX_DEVIATION) & (start < 1e15)
-    log_sum = jnp.log(_walk(terms_at(size), offsets, start, statistic.high, usable))
-    usable &= (log_sum + BLOCK * steepness < _LOG_RANGE) & jnp.isfinite(log_term)
-    log_psi = jnp.where(usable, log_term + log_sum, jnp.nan)
-    log_psi = jnp.minimum(log_psi, 0.0) if discrete else log_psi
-    return jnp.where((n == 0) | (discrete & (log_prior == -jnp.inf)), log_prior, log_psi)
+    return lax.fori_loop(0, 2, side, first)

@@ -6,6 +6,7 @@ from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanish
 from jaxpost.numerics._special import (
     NEAR,
     gamma_density,
+    log,
     log1p_gap,
     log_quotient,
     minus_product,
@@ -23,6 +24,7 @@ __all__ = [
     "gamma_density",
     "integrate",
     "integrate_interval",
+    "log",
     "log1p_gap",
     "log_quotient",
     "minus_product",

@@ -6,8 +6,9 @@ between its nodes. On the integers the shortest panel is an exact sum, so a smoo
 width costs a few panels and a sharp step costs a few more.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.numerics._panel import NODES, interval_rule, lattice_length, lattice_rule
-from jaxpost.numerics._peak import concave_ceiling, find_peak
+from jaxpost.numerics._peak import Search, concave_ceiling
 from jaxpost.numerics._scaled import Scaled, Split
 
 Integrand: TypeAlias = Callable[[Split], Scaled]
@@ -53,6 +54,7 @@ def integrate(
     *,
     lattice: bool,
     tolerance: Array,
+    channels: int = 1,
     valley: Array = 0.0,
     depth: Array = 0.0,
     log_remainder: Callable[[Split, Array], Array] | None = None,
@@ -76,72 +78,92 @@ def integrate(
     -----
     Derivatives hold the nodes fixed, and need forward mode.
     """
-
-    def steering_log(nodes: Split) -> Array:
-        terms = f(nodes)
-        return lax.stop_gradient(terms.log + jnp.log(terms.factor[0]))
-
     low, high, guess, scale = (lax.stop_gradient(jnp.asarray(x, float)) for x in domain)
-    scale = jnp.maximum(scale, 1.0) if lattice else scale
     tolerance, depth = lax.stop_gradient((tolerance, depth))
-    peak = find_peak(steering_log, guess, scale, low, high, lattice)
-    origin, start = peak.place
-    width = jnp.where(peak.width > 0, peak.width, 1.0 if lattice else scale)
-    first_length = (4 if lattice else 2) * width
     spacing = 1.0 if lattice else 0.0
+    scale = jnp.maximum(scale, spacing)
 
-    def room(direction: Array, position: Array) -> Array:
-        return direction * (jnp.where(direction > 0, high, low) - origin - position) + spacing
+    def whole(x: Array) -> Array:
+        return jnp.round(x) if lattice else x
 
-    def advance(state: _March) -> _March:
-        direction, available = state.direction, room(state.direction, state.position)
-        length = jnp.minimum(state.length, available)
+    def width(search: Search) -> Array:
+        width = jnp.exp(search.log_area - search.log_height)
+        return jnp.where(width > 0, width, 1.0 if lattice else scale)
+
+    def set_out(search: Search, direction: Array, march: _March) -> _March:
+        position = search.place.offset - spacing * (direction < 0)
+        length = (4 if lattice else 2) * width(search)
+        return march._replace(direction=direction, position=position, length=length)
+
+    # One loop both finds the peak and marches from it, so that f is compiled once.
+    def step(state: tuple[Search, _March]) -> tuple[Search, _March]:
+        search, march = state
+        origin, direction = search.place.origin, march.direction
+        room = direction * (jnp.where(direction > 0, high, low) - origin - march.position)
+        length = jnp.minimum(march.length, room + spacing)
         length = lattice_length(length) if lattice else length
         offsets, rule = lattice_rule(length) if lattice else interval_rule(length)
-        inside = offsets <= available - spacing
-        nodes = state.position + direction * jnp.minimum(offsets, available - spacing)
-        terms = f(Split(origin, nodes)).where(inside[None])
-        terms = Scaled(terms.log[0], terms.factor)
+        probes = jnp.clip(whole(search.offsets), low - origin, high - origin)
+        nodes = jnp.where(search.done, march.position + direction * jnp.minimum(offsets, room), probes)
 
+        terms = f(Split(origin, nodes))
+        terms = terms.where(~search.done | (offsets <= room))
         logs = lax.stop_gradient(terms.log + jnp.log(terms.factor[0]))
+        # A probe may be absurdly far out; a NaN on a panel spoils the result.
+        logs = jnp.where(jnp.isnan(logs) & ~search.done, -jnp.inf, logs)
+        ceiling = concave_ceiling(jnp.where(search.done, offsets, probes), logs)
+        refined = search.refine(probes, logs, ceiling, lattice)
+
         panel_top = logs.max()
-        log_top = jnp.maximum(state.log_top, panel_top)
+        log_top = jnp.maximum(march.log_top, panel_top)
         values = length * terms.relative_to(log_top)
         area = (values * rule.weights).sum(axis=-1)
-        total = Scaled(jnp.where(state.log_top == -jnp.inf, 0.0, state.log_top), state.total)
-        total = total.relative_to(log_top)
+        total = _scaled_total(march).relative_to(log_top)
+        known = width(search) * jnp.fmax(jnp.exp(search.log_height - log_top), 1e-12)
+        known = lax.stop_gradient(jnp.maximum(total[0], known)) * jnp.exp(-depth)
 
-        known = jnp.fmax(total[0], width * jnp.maximum(jnp.exp(peak.log_height - log_top), 1e-12))
-        known = lax.stop_gradient(known) * jnp.exp(-depth)
         noise = _NOISE * jnp.where(panel_top == -jnp.inf, 0.0, jnp.abs(panel_top))
         allowed = (tolerance + noise) * jnp.maximum(known, area[0])
         error = jnp.abs((rule.tail * values[0]).sum(axis=-1)).max()
-        ceiling = concave_ceiling(offsets, logs).max()
         faint = ~(length * jnp.exp(ceiling - log_top) > tolerance * known)
         resolved = ~(error > allowed) & ~(ceiling > panel_top + 2 + noise)
-        shortest = length <= jnp.maximum(NODES * spacing, 4 * EPSILON * jnp.abs(state.position))
+        shortest = length <= jnp.maximum(NODES * spacing, 4 * EPSILON * jnp.abs(march.position))
         accept = faint | resolved | shortest
 
-        position = state.position + direction * length
-        ended = (length >= available) | ~(logs[-1] > log_top - _NEGLIGIBLE - depth - valley - noise)
-        ended &= (valley < jnp.inf) | (length >= available)
+        position = march.position + direction * length
+        ended = length >= room + spacing
+        ended |= (valley < jnp.inf) & ~(logs[-1] > log_top - _NEGLIGIBLE - depth - valley - noise)
         if log_remainder is not None:
             beyond = lax.stop_gradient(log_remainder(Split(origin, position), direction))
             ended |= beyond < log_top + jnp.log(1e-3 * tolerance * known)
-        ended &= accept
-        turn = ended & (direction > 0) & (room(-direction, start - spacing) > 0)
         growth = jnp.where(faint | (error < 0.03 * allowed), 2.0, 1.0)
-        return _March(
-            state.panels + 1,
-            jnp.where(jnp.isnan(log_top), 0.0, jnp.where(ended, -1.0 * turn, direction)),
-            jnp.where(turn, start - spacing, jnp.where(accept, position, state.position)),
-            jnp.where(turn, first_length, length * jnp.where(accept, growth, 0.5)),
+        onward = _March(
+            march.panels + 1,
+            direction,
+            jnp.where(accept, position, march.position),
+            length * jnp.where(accept, growth, 0.5),
             log_top,
             total + jnp.where(accept, area, 0.0),
         )
+        turn = (direction > 0) & (search.place.offset > low - origin) & ~jnp.isnan(log_top)
+        turned = set_out(search, jnp.where(turn, -1.0, 0.0), onward)
+        onward = _select((accept & ended) | jnp.isnan(log_top), turned, onward)
+        begun = set_out(refined, direction, march._replace(log_top=refined.log_height))
+        return _select(search.done, (search, onward), (refined, begun))
 
-    channels = jax.eval_shape(f, Split(origin, jnp.zeros(NODES))).factor.shape[0]
-    state = _March(jnp.array(0), jnp.array(1.0), start, first_length, peak.log_height, jnp.zeros(channels))
-    state = lax.while_loop(lambda s: (s.direction != 0) & (s.panels < _MAX_PANELS), advance, state)
-    log_top = jnp.where(state.log_top == -jnp.inf, 0.0, state.log_top)
-    return Scaled(jnp.where(state.direction == 0, log_top, jnp.nan), state.total)
+    zero = jnp.zeros(())
+    search = Search.around(jnp.clip(whole(guess), low, high), scale)
+    march = _March(jnp.array(0), zero + 1, zero, scale, zero, jnp.zeros(channels))
+    _, march = lax.while_loop(
+        lambda state: (state[1].direction != 0) & (state[1].panels < _MAX_PANELS), step, (search, march)
+    )
+    return _scaled_total(march) * Scaled(jnp.where(march.direction == 0, 0.0, jnp.nan))
+
+
+def _scaled_total(march: _March) -> Scaled:
+    # While every term is 0 or dormant, there is no scale to measure against.
+    return Scaled(jnp.where(march.log_top == -jnp.inf, 0.0, march.log_top), march.total)
+
+
+def _select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)

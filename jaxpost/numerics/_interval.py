@@ -72,6 +72,7 @@ def integrate_interval(
     domain: Domain,
     *,
     tolerance: float,
+    channels: int = 1,
     log_remainder: Callable[[Array, Array], Array] | None = None,
 ) -> Scaled:
     """Integrate over a range with at least one finite end. A divergent integral gives ∞.
@@ -107,6 +108,7 @@ def integrate_interval(
         Domain(jnp.where(empty, last, _LOG_NEAREST), last, guess, scale),
         lattice=False,
         tolerance=tolerance,
+        channels=channels,
         valley=jnp.inf,
         log_remainder=beyond if log_remainder else None,
     )

@@ -1,11 +1,9 @@
 """Find the peak of a function from its logarithm, at any distance and of any width."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.numerics._panel import NODES
@@ -17,16 +15,8 @@ _steps = np.arange(NODES) - NODES // 2
 _FIRST_ROUND = np.sinh(0.45 * _steps + 130 * (_steps / (NODES // 2 - 1)) ** 9)
 
 
-class Peak(NamedTuple):
-    """Its place, log height, and a lower bound on the area under it over that height."""
-
-    place: Split
-    log_height: Array
-    width: Array
-
-
 def concave_ceiling(nodes: Array, logs: Array) -> Array:
-    """For each gap between sorted nodes, the most that a concave function can reach inside it."""
+    """The most that a concave function with these values can reach between sorted nodes."""
     gaps = jnp.diff(nodes)
     slopes = jnp.diff(logs) / gaps
     unknown = jnp.array([jnp.nan])
@@ -34,24 +24,30 @@ def concave_ceiling(nodes: Array, logs: Array) -> Array:
     from_right = logs[1:] - gaps * jnp.minimum(jnp.concatenate([slopes[1:], unknown]), 0)
     ends = jnp.maximum(logs[:-1], logs[1:])
     ceiling = jnp.fmin(from_left, from_right)
-    return jnp.where(ceiling < jnp.inf, jnp.maximum(ceiling, ends), ends)
+    return jnp.where(ceiling < jnp.inf, jnp.maximum(ceiling, ends), ends).max()
 
 
-def find_peak(
-    log_f: Callable[[Split], Array],
-    guess: Array,
-    scale: Array,
-    low: Array,
-    high: Array,
-    lattice: bool,
-) -> Peak:
-    """Zoom in on the best of a row of nodes until its neighbours are nearly as high."""
+class Search(NamedTuple):
+    """A zoom on the best of a row of nodes, until its neighbours are nearly as high."""
 
-    def zoom(state: tuple) -> tuple:
-        rounds, _, origin, offsets, peak, log_area = state
-        offsets = jnp.clip(jnp.round(offsets) if lattice else offsets, low - origin, high - origin)
-        logs = log_f(Split(origin, offsets))
-        logs = jnp.where(jnp.isnan(logs), -jnp.inf, logs)
+    rounds: Array
+    done: Array
+    place: Split
+    """The best node so far."""
+    offsets: Array
+    """The next nodes, from `place.origin`."""
+    log_height: Array
+    log_area: Array
+    """Roughly a lower bound on the integral."""
+
+    @staticmethod
+    def around(guess: Array, scale: Array) -> "Search":
+        nothing = jnp.array(-jnp.inf)
+        place = Split(guess, jnp.zeros(()))
+        return Search(jnp.array(0), jnp.array(False), place, scale * _FIRST_ROUND, nothing, nothing)
+
+    def refine(self, offsets: Array, logs: Array, ceiling: Array, lattice: bool) -> "Search":
+        """The next round, given the logs at sorted `offsets` and their `concave_ceiling`."""
         top = logs.max()
         best = offsets[jnp.argmin(jnp.where(logs == top, jnp.abs(offsets), jnp.inf))]
         # Clipping and rounding repeat nodes, so neighbours are found by value.
@@ -60,19 +56,11 @@ def find_peak(
         drop = top - jnp.where((offsets >= left) & (offsets <= right), logs, top).min()
         resolution = 2.0 if lattice else 1e-15 * jnp.abs(best)
         done = (top == -jnp.inf) | (drop < 4 + 1e-14 * jnp.abs(top)) | (right - left <= resolution)
-        done |= (rounds > 0) & (concave_ceiling(offsets, logs).max() < top + 0.01)
+        done |= ((self.rounds > 0) & (ceiling < top + 0.01)) | (self.rounds >= _MAX_ROUNDS)
 
-        lower_sum = (jnp.diff(offsets) * jnp.exp(jnp.minimum(logs[:-1], logs[1:]) - top)).sum()
-        log_area = jnp.fmax(log_area, top + jnp.log(lower_sum))
-        moved = origin + best
-        shift = moved - origin
-        found = Peak(Split(moved, best - shift), top, jnp.exp(log_area - top))
-        if not lattice:
-            found = found._replace(width=jnp.fmax(found.width, 0.01 * (right - left)))
-        following = jnp.linspace(left - shift, right - shift, NODES)
-        return rounds + 1, done, moved, following, found, log_area
-
-    guess = jnp.clip(jnp.round(guess) if lattice else guess, low, high)
-    nothing = Peak(Split(guess, jnp.zeros(())), jnp.array(-jnp.inf), scale)
-    start = (0, False, guess, scale * _FIRST_ROUND, nothing, -jnp.inf)
-    return lax.while_loop(lambda state: ~state[1] & (state[0] < _MAX_ROUNDS), zoom, start)[4]
+        area = (jnp.diff(offsets) * jnp.exp(jnp.minimum(logs[:-1], logs[1:]) - top)).sum()
+        log_area = jnp.fmax(self.log_area, top + jnp.log(area))
+        origin = self.place.origin + best
+        shift = origin - self.place.origin
+        following = left - shift + (right - left) * np.linspace(0, 1, NODES)
+        return Search(self.rounds + 1, done, Split(origin, best - shift), following, top, log_area)

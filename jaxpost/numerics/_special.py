@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -13,6 +14,7 @@ NEAR = 0.25
 """The range of |r| on which `log1p_gap` is accurate."""
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _STIRLING_FROM = 10
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
@@ -33,6 +35,21 @@ def log1p_gap(r: Array) -> Array:
     """r − log(1 + r) for |r| ≤ `NEAR`, by the series of 2 artanh(r / (2 + r))."""
     v = r / (2 + r)
     return v * (r - v * v * _polynomial([2 / (2 * i + 3) for i in range(9)], v * v))
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """The natural logarithm in arithmetic that vectorises; XLA's calls libm for each element."""
+    bits = lax.bitcast_convert_type(jnp.asarray(x, float), jnp.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
+    v = (mantissa - 1) / (mantissa + 1)
+    series = v * _polynomial([2 / (2 * i + 1) for i in range(10)], v * v)
+    value = series + exponent.astype(jnp.int32) * math.log(2)
+    return jnp.where((x > 0) & (x < jnp.inf), value, jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan)))
+
+
+log.defjvps(lambda change, _, x: change / x)
 
 
 def log_quotient(x: Array, y: Array) -> Array:
@@ -65,15 +82,19 @@ def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:
     raised = jnp.where(large, shape, shape + _STIRLING_FROM)
     inverse = 1 / raised
     constant = _LOG_ROOT_TWO_PI + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
-    log_x = jnp.log(nonzero(x))
-    log_ratio = -log_quotient(raised, nonzero(x))
+    small = jnp.minimum(shape, _STIRLING_FROM)
+    rising = math.prod((small + i for i in range(1, _STIRLING_FROM)), start=small)
 
+    # Logarithms are most of the cost, so the two forms share three.
+    ratio = x * inverse
+    in_range = (ratio > 1e-100) & (ratio < 1e100)
+    log_x = jnp.log(nonzero(x))
+    log_shape = jnp.log(raised)
+    log_other = jnp.log(jnp.where(large, jnp.where(in_range, ratio, 1.0), rising))
+
+    log_ratio = jnp.where(in_range, log_other, log_x - log_shape)
     r = -excess * inverse
     deviance = shape * jnp.where(jnp.abs(r) < NEAR, log1p_gap(r), r - log_ratio)
-    saddle = -deviance - (log_ratio + log_x) / 2
-
-    small = jnp.minimum(shape, _STIRLING_FROM)
-    rising = math.prod(small + i for i in range(_STIRLING_FROM))
-    log_gamma = (raised - 0.5) * jnp.log(raised) - raised - jnp.log(rising)
-    direct = (shape - 1) * log_x - x - log_gamma
+    saddle = log_shape / 2 - log_x - deviance
+    direct = (shape - 1) * log_x - x - ((raised - 0.5) * log_shape - raised - log_other)
     return Scaled(jnp.where(large, saddle, direct) - constant) * vanishing_power(x, shape - 1)

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -34,15 +35,10 @@ class AbstractShape(eqx.Module):
 
 
 def _integrate_pieces(
-    f: Callable[[Node], Scaled],
-    edges: Array,
-    centre_and_width: tuple[Array, Array],
-    tolerance: float,
-    log_remainder: Callable[[Array, Array], Array] | None = None,
+    f: Callable[[Node], Scaled], edges: Array, centre_and_width: tuple[Array, Array], **options: Any
 ) -> Scaled:
     def piece(ends: tuple[Array, Array]) -> Scaled:
-        domain = Domain(*ends, *lax.stop_gradient(centre_and_width))
-        return integrate_interval(f, domain, tolerance=tolerance, log_remainder=log_remainder)
+        return integrate_interval(f, Domain(*ends, *lax.stop_gradient(centre_and_width)), **options)
 
     pieces = lax.map(piece, (edges[:-1], edges[1:]))
     top = lax.stop_gradient(Scaled(pieces.log, pieces.factor[:, 0]).live_log.max())
@@ -69,7 +65,7 @@ class IntegratedSlab(AbstractSlab):
         def integrand(node: Node) -> Scaled:
             return Scaled(shape(node).to_log(), jnp.ones((1, len(node.point.offset))))
 
-        area = _integrate_pieces(integrand, self.edges, shape.centre_and_width(), shape.tolerance)
+        area = _integrate_pieces(integrand, self.edges, shape.centre_and_width(), tolerance=shape.tolerance)
         self.log_area = jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
 
     def density(self, theta: Array) -> Scaled:
@@ -91,8 +87,7 @@ class IntegratedSlab(AbstractSlab):
                 highest = kernel.ratio(Split(jnp.clip(mode, low, high))).log
                 return jnp.where((low <= mode) & (mode <= high), jnp.inf, highest + self.log_area)
 
-            tolerance = self.shape.tolerance
-            return _integrate_pieces(integrand, self.edges, (mode, width), tolerance, log_remainder)
+            return _integrate_pieces(integrand, self.edges, (mode, width), tolerance=self.shape.tolerance, channels=count, log_remainder=log_remainder)
 
         size = jnp.shape(likelihood.excess)
         return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))
