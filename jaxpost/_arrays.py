@@ -34,7 +34,9 @@ def as_real(name: str, value: ArrayLike) -> Array:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         require_x64()
-        return jnp.asarray(jax.tree.map(lambda x: x if is_traced(x) else as_real(name, x), value), float)
+        return jnp.asarray(
+            jax.tree.map(lambda x: x if is_traced(x) else as_real(name, x), value), float
+        )
     except ValueError:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
     try:

@@ -70,7 +70,9 @@ def setting(problem: Problem) -> Setting:
         ratios = family.likelihood(theta0, unit, Split(1 - unit)).ratio(Split(measure.atoms)).log
         interior = jnp.isfinite(jnp.log(family.odds(measure.atoms)))
         tilts, drifts = jnp.where(absent, 0.0, jnp.where(interior, ratios, jnp.nan))
-        atoms = Atoms(jnp.where(absent, -1e300, measure.weights.to_log() - log_prior), tilts, drifts)
+        atoms = Atoms(
+            jnp.where(absent, -1e300, measure.weights.to_log() - log_prior), tilts, drifts
+        )
     else:
         law = prior.law(theta0)
     apart = jnp.abs(jnp.log(family.odds(problem.theta1) / family.odds(theta0)))
@@ -87,10 +89,14 @@ def _peak(setting: Setting, n: Array) -> Array:
         k, step = state
         logs = atoms.logs(k + step, n)
         top = over_atoms(jnp.maximum, logs)
-        leading = over_atoms(jnp.maximum, jax.tree.map(lambda x, g: jnp.where(x == top, g, 0.0), logs, growth))
+        leading = over_atoms(
+            jnp.maximum, jax.tree.map(lambda x, g: jnp.where(x == top, g, 0.0), logs, growth)
+        )
         return jnp.where(terms.ratio(k + step) > leading, k + step, k), step / 2
 
-    first, second = (setting.family.statistic(theta, n) for theta in (setting.theta0, setting.theta1))
+    first, second = (
+        setting.family.statistic(theta, n) for theta in (setting.theta0, setting.theta1)
+    )
     reach = jnp.minimum(8 * (1 + first.guess + second.guess), first.high)
     return lax.fori_loop(0, _BISECTIONS, halve, (jnp.zeros_like(reach), reach / 2))[0]
 

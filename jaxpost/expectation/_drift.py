@@ -56,7 +56,14 @@ def step_bounds(problem: Problem, n: Array) -> tuple[Array, Array, Array]:
             return term * Scaled(jnp.log(scale), jnp.stack([jnp.ones_like(rate), rate / scale]))
 
         accuracy = tolerance(problem, statistic)
-        total = integrate(summand, statistic, lattice=family.lattice, tolerance=accuracy, channels=2, valley=40 - _LOG_FLOOR)
+        total = integrate(
+            summand,
+            statistic,
+            lattice=family.lattice,
+            tolerance=accuracy,
+            channels=2,
+            valley=40 - _LOG_FLOOR,
+        )
         error = _SAFETY * (accuracy + 1e-14 * jnp.abs(total.log)) * total.factor[0]
         return total.factor[1] - error, total.factor[1] + error, total.log
 

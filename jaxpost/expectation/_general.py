@@ -52,7 +52,11 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             term = term.where(live.factor != 0)
             steering = term.factor
             for c in dormant:
-                term *= (joint[c] / live).where((joint[c].factor == 0) & (live.factor != 0)).where(c >= 0, Scaled(0.0))
+                term *= (
+                    (joint[c] / live)
+                    .where((joint[c].factor == 0) & (live.factor != 0))
+                    .where(c >= 0, Scaled(0.0))
+                )
             return Scaled(term.log, jnp.stack([steering, term.factor] if dormant else [steering]))
 
         guess, concave = statistic.guess, family.log_concave
@@ -77,7 +81,9 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     if order == 0:
         total = expectation([])
     else:
-        sleeping = ((measure.weights.factor == 0) | (clearance == 0)) & (measure.weights.log > -jnp.inf)
+        sleeping = ((measure.weights.factor == 0) | (clearance == 0)) & (
+            measure.weights.log > -jnp.inf
+        )
         choices = jnp.append(-1, jnp.nonzero(sleeping, size=len(sleeping))[0])
         base = 1 + sleeping.sum()
         coefficients = np.array([(-1) ** m / math.comb(order, m) for m in range(order + 1)])

@@ -67,14 +67,18 @@ def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
 
 def _normal(problems: Problem, n: Array, derivative: Derivative) -> Array:
     def strip(problem: Problem, n: Array) -> Array:
-        return normal_log_psi(problem, n) if derivative.of_log else jnp.exp(normal_log_psi(problem, n))
+        return (
+            normal_log_psi(problem, n) if derivative.of_log else jnp.exp(normal_log_psi(problem, n))
+        )
 
     return _differentiate(strip, problems, n, derivative)
 
 
 def general_strips(problem: Problem, components: int) -> int:
     """How many cells the general evaluator takes at once; it waits for the slowest."""
-    return for_device(1 if problem.prior.needs_quadrature(problem.family) or components > 256 else 8)
+    return for_device(
+        1 if problem.prior.needs_quadrature(problem.family) or components > 256 else 8
+    )
 
 
 def _is_short(batch: Batch) -> bool:
@@ -94,12 +98,26 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
 
     if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
         return [Method(_normal, width, for_device(1024) // width, 16, (derivative,), shape)]
-    general = Method(_general, 1, general_strips(problem, batch.parameters), 16, (derivative,), shape)
-    walkable = prior.is_discrete or (isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family))
+    general = Method(
+        _general, 1, general_strips(problem, batch.parameters), 16, (derivative,), shape
+    )
+    walkable = prior.is_discrete or (
+        isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family)
+    )
     if isinstance(family, families.AbstractCountFamily) and walkable and not derivative.leaves:
-        walk = Method(_counts.log_psi, width, for_device(512) // width, 32, prepare=_counts.settings_with_peaks)
+        walk = Method(
+            _counts.log_psi,
+            width,
+            for_device(128) // width,
+            128,
+            prepare=_counts.settings_with_peaks,
+        )
         if not _is_short(batch):
             return [walk, general]
         width = 8 if length <= 8 else -(-length // 64) * 64
-        return [Method(_triangle.log_psi, width, for_device(128), 8, prepare=_counts.settings), walk, general]
+        return [
+            Method(_triangle.log_psi, width, for_device(128), 8, prepare=_counts.settings),
+            walk,
+            general,
+        ]
     return [general]

@@ -113,7 +113,9 @@ def _modes(batch: Batch) -> Modes:
         signs = step_signs(part, log_psi) if length > 1 else log_psi[:, :0]
         is_maximum, is_minimum = turning_points(signs)
         valid = ~xp.isnan(log_psi).any(axis=1)
-        return Modes(is_maximum.sum(axis=1), xp.isnan(signs).sum(axis=1), is_maximum, is_minimum, valid)
+        return Modes(
+            is_maximum.sum(axis=1), xp.isnan(signs).sum(axis=1), is_maximum, is_minimum, valid
+        )
 
     counts = [empty(xp, (batch.size,), np.int64) for _ in range(2)]
     masks = [empty(xp, (batch.size, *tail), np.bool_) for tail in ((length,), (length,), ())]

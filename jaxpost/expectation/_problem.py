@@ -25,7 +25,9 @@ class Problem(eqx.Module):
     theta1: Array
 
     @staticmethod
-    def of(family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike) -> "Problem":
+    def of(
+        family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike
+    ) -> "Problem":
         require_x64()
         if not isinstance(family, AbstractFamily):
             raise ValueError(
@@ -44,7 +46,9 @@ class Problem(eqx.Module):
         yield from self.family.requirements()
         yield from self.prior.requirements()
         for name, theta in ("theta0", self.theta0), ("theta1", self.theta1):
-            yield Requirement(name, theta, space.contains(theta), f"be within the family's range {space}")
+            yield Requirement(
+                name, theta, space.contains(theta), f"be within the family's range {space}"
+            )
         yield from self.prior.fit(space)
         if self.prior.is_discrete:
             atom = nearest_atom(self.prior.listed_atoms(), self.theta0)
@@ -108,14 +112,18 @@ class Batch:
 
         def gather(x: Array) -> Array:
             lengths = x.shape[: self.rank]
-            return xp.asarray(x)[tuple(i * (length > 1) for i, length in zip(coordinates, lengths, strict=True))]
+            return xp.asarray(x)[
+                tuple(i * (length > 1) for i, length in zip(coordinates, lengths, strict=True))
+            ]
 
         shared = math.prod(self.n.shape[:-1]) == 1
         n = self.n.reshape(1, -1) if shared else gather(self.n)
         return self.replace(leaves=[gather(leaf) for leaf in self.leaves], n=n, rank=1)
 
     def with_theta0(self, theta0: Array) -> "Batch":
-        return self.replace(leaves=jax.tree.leaves(dataclasses.replace(self.problem, theta0=theta0)))
+        return self.replace(
+            leaves=jax.tree.leaves(dataclasses.replace(self.problem, theta0=theta0))
+        )
 
     def replace(self, **changes: Any) -> "Batch":
         return dataclasses.replace(self, **changes)

@@ -156,7 +156,9 @@ def _(derivative: Derivative, primals: tuple[Batch], tangents: tuple[Any]) -> tu
     for i in chosen:
         shape = change.leaves[i].shape
         size = math.prod(shape[batch.rank :])
-        step = change.leaves[i].reshape(*shape[: batch.rank], *(1,) * (value.ndim - batch.rank), size)
+        step = change.leaves[i].reshape(
+            *shape[: batch.rank], *(1,) * (value.ndim - batch.rank), size
+        )
         tangent += (gradient[..., start : start + size] * step).sum(axis=-1)
         start += size
     return value, tangent

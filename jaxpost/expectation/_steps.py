@@ -52,7 +52,9 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
     signs = _difference_signs(prior, log_psi)
 
     # Corollary 5: under its own data, belief in θ0 never falls once the posterior is proper.
-    same = (problem.theta0 == problem.theta1) | (nearest_atom(atoms, problem.theta0) == problem.theta1)
+    same = (problem.theta0 == problem.theta1) | (
+        nearest_atom(atoms, problem.theta0) == problem.theta1
+    )
     signs = xp.where(same[:, None] & xp.isnan(signs), 1.0, signs)
     usable = (log_psi[:, :-1] < np.inf) & (prior.is_proper | (batch.n[:, :-1] > 0))
 
@@ -67,7 +69,9 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
             return xp.where(steps, found, known[rows])
 
         known = signs
-        signs = write_rows(by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs)
+        signs = write_rows(
+            by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs
+        )
 
     drift = Method(drift_signs, 1, general_strips(problem, batch.parameters), 16)
     return complete([drift], batch.replace(n=batch.n[:, :-1]), signs, usable)

@@ -52,8 +52,12 @@ def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
 
     def step(i: Array, out: Array) -> Array:
         first = i * method.strips
-        tile = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, method.strips), (inputs, strips.n))
-        return lax.dynamic_update_slice_in_dim(out, method.compute(*tile, *method.options), first, 0)
+        tile = jax.tree.map(
+            lambda x: lax.dynamic_slice_in_dim(x, first, method.strips), (inputs, strips.n)
+        )
+        return lax.dynamic_update_slice_in_dim(
+            out, method.compute(*tile, *method.options), first, 0
+        )
 
     out = jnp.zeros(strips.n.shape + method.value_shape)
     return lax.fori_loop(0, -(-count // method.strips), step, out)
@@ -70,7 +74,9 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
     needed = xp.pad(pending, padding).reshape(problems, runs, width).any(axis=-1).T.ravel()
 
     leaves = [xp.asarray(x) for x in batch.leaves]
-    tiles = min(method.tiles_per_call, for_device(_MAX_PARAMETERS) // (method.strips * batch.parameters))
+    tiles = min(
+        method.tiles_per_call, for_device(_MAX_PARAMETERS) // (method.strips * batch.parameters)
+    )
     if xp is jnp:  # The shape is compiled in anyway, so it need be no larger than the job.
         tiles = min(tiles, -(-len(needed) // method.strips))
     size = method.strips * max(tiles, 1)
@@ -94,12 +100,15 @@ def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array =
     """Fill the `wanted` cells of `values` that are NaN, trying each method on what is left."""
     xp = namespace(batch, values, wanted)
     extra = tuple(range(2, values.ndim))
-    for method in methods:
-        pending = (xp.isnan(values).any(axis=extra) if extra else xp.isnan(values)) & wanted
-        if xp is np and not pending.any():
-            break
-        values = xp.where(xp.expand_dims(pending, extra), run(method, batch, pending), values)
-    return values
+    pending = (xp.isnan(values).any(axis=extra) if extra else xp.isnan(values)) & wanted
+
+    def attempt(values: Array) -> Array:
+        values = xp.where(xp.expand_dims(pending, extra), run(methods[0], batch, pending), values)
+        return complete(methods[1:], batch, values, wanted) if methods[1:] else values
+
+    if xp is np:
+        return attempt(values) if pending.any() else values
+    return lax.cond(pending.any(), attempt, lambda values: values, values)
 
 
 def slab_size(batch: Batch, values_per_cell: int = 1) -> int:

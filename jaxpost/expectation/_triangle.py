@@ -42,7 +42,9 @@ def log_psi(setting: Setting, n: Array) -> Array:
     def add_rows(group: Array, out: Array) -> Array:
         size = lax.dynamic_slice_in_dim(sizes, group * ROWS, ROWS)
         choose = jnp.asarray(_pascal())[size.astype(int)]
-        heads = [jnp.exp(base + size[:, None] * drift) for base, drift in zip(bases, drifts, strict=True)]
+        heads = [
+            jnp.exp(base + size[:, None] * drift) for base, drift in zip(bases, drifts, strict=True)
+        ]
 
         def add_block(block: Array, total: Array) -> Array:
             parts = [head * leap[block] for head, leap in zip(heads, leaps, strict=True)]
@@ -52,7 +54,9 @@ def log_psi(setting: Setting, n: Array) -> Array:
                 parts = [part * step for part, step in zip(parts, steps, strict=True)]
             return total
 
-        total = lax.fori_loop(0, size.max().astype(int) // _BLOCK + 1, add_block, jnp.zeros_like(heads[0]))
+        total = lax.fori_loop(
+            0, size.max().astype(int) // _BLOCK + 1, add_block, jnp.zeros_like(heads[0])
+        )
         return lax.dynamic_update_slice_in_dim(out, total, group * ROWS, 0)
 
     # Repeats of the last n are padding.

@@ -77,7 +77,9 @@ def _mixtures(heads: Atomwise, steps: Atomwise, gain: Array) -> list[Array]:
     return sums
 
 
-def _one_way(terms: Terms, offsets: Atomwise, start: Array, room: Array, up: Array, total: Array) -> Array:
+def _one_way(
+    terms: Terms, offsets: Atomwise, start: Array, room: Array, up: Array, total: Array
+) -> Array:
     """Add the terms above or below `start`, until they are negligible or `room` runs out."""
     direction = jnp.where(up, 1.0, -1.0)
     gain = jnp.where(up, terms.odds, 1 / terms.odds)
@@ -93,11 +95,16 @@ def _one_way(terms: Terms, offsets: Atomwise, start: Array, room: Array, up: Arr
 
     above, below = oriented(terms.above, terms.below), oriented(terms.below, terms.above)
     gain *= math.prod(scale for *_, scale in below) / math.prod(scale for *_, scale in above)
-    steps, log_gain = jax.tree.map(lambda tilt: jnp.exp(direction * tilt), terms.tilts), BLOCK * log(gain)
+    steps, log_gain = (
+        jax.tree.map(lambda tilt: jnp.exp(direction * tilt), terms.tilts),
+        BLOCK * log(gain),
+    )
     # Past the end of the range the numerator is 0, but a denominator may reach 0 too.
     may_vanish = any(slope > 0 for _, slope in terms.above) or len(terms.above) > 1
 
-    def products(factors: list[tuple[Array, ...]], done: Array, count: int, guard: bool) -> list[Array]:
+    def products(
+        factors: list[tuple[Array, ...]], done: Array, count: int, guard: bool
+    ) -> list[Array]:
         values, running = [value + done * change for value, change, _ in factors], [1.0]
         for _ in range(count):
             factor = functools.reduce(jnp.multiply, values)
@@ -108,21 +115,32 @@ def _one_way(terms: Terms, offsets: Atomwise, start: Array, room: Array, up: Arr
     def whole_product(factors: list[tuple[Array, ...]], done: Array) -> Array:
         # XLA would compute this a second time in any case, and short chains overlap.
         count = BLOCK // _CHAINS
-        return math.prod(products(factors, done + i * count, count, False)[-1] for i in range(_CHAINS))
+        return math.prod(
+            products(factors, done + i * count, count, False)[-1] for i in range(_CHAINS)
+        )
 
     def heads_at(done: Array, log_p: Array) -> Atomwise:
-        return jax.tree.map(lambda a, b: jnp.exp(a + direction * done * b - log_p), offsets, terms.tilts)
+        return jax.tree.map(
+            lambda a, b: jnp.exp(a + direction * done * b - log_p), offsets, terms.tilts
+        )
 
     def block(state: tuple) -> tuple:
         done, log_p, total, heads, active = state
-        tops, bottoms = products(above, done, BLOCK, False), products(below, done, BLOCK, may_vanish)
+        tops, bottoms = (
+            products(above, done, BLOCK, False),
+            products(below, done, BLOCK, may_vanish),
+        )
         cells = zip(tops, bottoms, _mixtures(heads, steps, gain), strict=True)
-        part = functools.reduce(jnp.add, (top / (bottom * mixture) for top, bottom, mixture in cells))
+        part = functools.reduce(
+            jnp.add, (top / (bottom * mixture) for top, bottom, mixture in cells)
+        )
         total += jnp.where(active > 0, part, 0.0)
         log_p += log_gain + log(whole_product(above, done) / whole_product(below, done))
         done += BLOCK
         heads = heads_at(done, log_p)
-        going = (done < room) & ~(_NEGLIGIBLE * total * over_atoms(jnp.add, heads) >= 1) & (total > 0)
+        going = (
+            (done < room) & ~(_NEGLIGIBLE * total * over_atoms(jnp.add, heads) >= 1) & (total > 0)
+        )
         return done, log_p, total, heads, jnp.where(going, active, 0.0)
 
     def unfinished(state: tuple) -> Array:
@@ -139,6 +157,8 @@ def walk(terms: Terms, offsets: Atomwise, start: Array, high: Array, wanted: Arr
     first = jnp.where(wanted, 1 / over_atoms(jnp.add, jax.tree.map(jnp.exp, offsets)), jnp.nan)
 
     def side(down: Array, total: Array) -> Array:
-        return _one_way(terms, offsets, start, jnp.where(down, start, high - start), down == 0, total)
+        return _one_way(
+            terms, offsets, start, jnp.where(down, start, high - start), down == 0, total
+        )
 
     return lax.fori_loop(0, 2, side, first)

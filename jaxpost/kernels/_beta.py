@@ -27,7 +27,9 @@ class BetaKernel(AbstractKernel):
         up = Quotient.of(theta, self.pivot, shift)
         down = Quotient.of(complement, self.complement, -shift)
         near = self.excess * (up.r - down.r) - self.successes * up.gap - self.failures * down.gap
-        return jnp.where(up.near & down.near, near, self.successes * up.log + self.failures * down.log)
+        return jnp.where(
+            up.near & down.near, near, self.successes * up.log + self.failures * down.log
+        )
 
     def _zeros(self, theta: Array, complement: Array) -> Scaled:
         return vanishing_power(theta, self.successes) * vanishing_power(complement, self.failures)

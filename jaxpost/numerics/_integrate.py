@@ -104,7 +104,9 @@ def integrate(
         length = lattice_length(length) if lattice else length
         offsets, rule = lattice_rule(length) if lattice else interval_rule(length)
         probes = jnp.clip(whole(search.offsets), low - origin, high - origin)
-        nodes = jnp.where(search.done, march.position + direction * jnp.minimum(offsets, room), probes)
+        nodes = jnp.where(
+            search.done, march.position + direction * jnp.minimum(offsets, room), probes
+        )
 
         terms = f(Split(origin, nodes))
         terms = terms.where(~search.done | (offsets <= room))
@@ -155,7 +157,9 @@ def integrate(
     search = Search.around(jnp.clip(whole(guess), low, high), scale)
     march = _March(jnp.array(0), zero + 1, zero, scale, zero, jnp.zeros(channels))
     _, march = lax.while_loop(
-        lambda state: (state[1].direction != 0) & (state[1].panels < _MAX_PANELS), step, (search, march)
+        lambda state: (state[1].direction != 0) & (state[1].panels < _MAX_PANELS),
+        step,
+        (search, march),
     )
     return _scaled_total(march) * Scaled(jnp.where(march.direction == 0, 0.0, jnp.nan))
 

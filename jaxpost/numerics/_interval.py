@@ -118,9 +118,11 @@ def integrate_interval(
     probes = integrand(Split(jnp.concatenate([_LOG_NEAREST + inward, last - inward])))
     logs = probes.log.reshape(2, 3)
     decay, earlier = (jnp.diff(logs) / _TAIL_STEP).T
-    log_tails = jnp.where(decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, 1e-12)), -jnp.inf)
+    log_tails = jnp.where(
+        decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, 1e-12)), -jnp.inf
+    )
     tails = Scaled(log_tails, probes.factor[:, ::3]).relative_to(body.log)
-    drift = (tails[0] * jnp.abs(1 - earlier / decay) > 100 * tolerance * (body.factor[0] + tails[0]))
+    drift = tails[0] * jnp.abs(1 - earlier / decay) > 100 * tolerance * (body.factor[0] + tails[0])
     log = jnp.where(drift.any(), jnp.nan, body.log)
     if log_remainder is None:
         log = jnp.where(((decay < 1e-12) & (logs[:, 0] > -jnp.inf)).any(), jnp.inf, log)

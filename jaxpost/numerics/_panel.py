@@ -30,7 +30,9 @@ def _lobatto(points: float) -> Rule:
     nodes, vectors = np.linalg.eigh(np.diag(np.sqrt(beta), -1))
     nodes[[0, -1]] = -1, 1
     weights = vectors[0] ** 2
-    return Rule((nodes + 1) / 2, weights / weights.sum(), vectors[0] * vectors[-_TAIL_COEFFICIENTS:])
+    return Rule(
+        (nodes + 1) / 2, weights / weights.sum(), vectors[0] * vectors[-_TAIL_COEFFICIENTS:]
+    )
 
 
 @functools.cache

@@ -99,5 +99,9 @@ def vanishing_power(base: Array, exponent: Array) -> Scaled:
     factor = 1.0
     for power in range(MAX_DERIVATIVE_ORDER):
         factor = factor * jnp.where(zero & (exponent > power), base, 1.0)
-    smooth = (exponent >= 0) & (exponent <= MAX_DERIVATIVE_ORDER) & (exponent == jnp.round(exponent))
-    return Scaled(jnp.where(zero & ~smooth, jnp.where(exponent < 0, jnp.inf, -jnp.inf), 0.0), factor)
+    smooth = (
+        (exponent >= 0) & (exponent <= MAX_DERIVATIVE_ORDER) & (exponent == jnp.round(exponent))
+    )
+    return Scaled(
+        jnp.where(zero & ~smooth, jnp.where(exponent < 0, jnp.inf, -jnp.inf), 0.0), factor
+    )

@@ -46,7 +46,9 @@ def log(x: Array) -> Array:
     v = (mantissa - 1) / (mantissa + 1)
     series = v * _polynomial([2 / (2 * i + 1) for i in range(10)], v * v)
     value = series + exponent.astype(jnp.int32) * math.log(2)
-    return jnp.where((x > 0) & (x < jnp.inf), value, jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan)))
+    return jnp.where(
+        (x > 0) & (x < jnp.inf), value, jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    )
 
 
 log.defjvps(lambda change, _, x: change / x)

@@ -103,7 +103,9 @@ def weight_requirements(weights: Array, count: int, parts: str) -> Iterator[Requ
 
 def as_prior(name: str, prior: object) -> AbstractPrior:
     if not isinstance(prior, AbstractPrior):
-        raise ValueError(f"{name} must be a prior, such as priors.Beta(1, 1), but it is {prior!r:.80}")
+        raise ValueError(
+            f"{name} must be a prior, such as priors.Beta(1, 1), but it is {prior!r:.80}"
+        )
     return prior
 
 

@@ -43,7 +43,9 @@ class AbstractConjugate(AbstractContinuous):
         inside = self.support().meet(window)
         mean, width = lax.stop_gradient(self.mean_and_width())
         # Measured from inside the window, the shape keeps its digits however far out that is.
-        pivot = lax.stop_gradient(jnp.where(inside.low < inside.high, jnp.clip(mean, *inside), mean))
+        pivot = lax.stop_gradient(
+            jnp.where(inside.low < inside.high, jnp.clip(mean, *inside), mean)
+        )
         may_span_line = family.space.is_line and self.support().low == -jnp.inf
         slab = IntegratedSlab(_KernelShape(self.profile(pivot), width), inside, may_span_line)
         if window is None:

@@ -37,7 +37,9 @@ class _Closure(eqx.Module):
         require_x64()
         theta = jax.ShapeDtypeStruct((), np.float64)
         # A new lambda, because JAX's cache would not see that a global had changed.
-        closed, result = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float), return_shape=True)(theta)
+        closed, result = jax.make_jaxpr(
+            lambda x: jnp.asarray(function(x), float), return_shape=True
+        )(theta)
         if result.shape != ():
             raise ValueError(
                 f"log_density must map a number to a number, but it gave shape {result.shape}; "
@@ -46,7 +48,9 @@ class _Closure(eqx.Module):
         jaxpr = closed.jaxpr
         self.captured = [x if is_traced(x) else np.asarray(x) for x in closed.consts]
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.captured]
-        text = jax.jit(lambda *args: jax.core.eval_jaxpr(jaxpr, *args)).lower(types, theta).as_text()  # pyright: ignore[reportAttributeAccessIssue]
+        text = (
+            jax.jit(lambda *args: jax.core.eval_jaxpr(jaxpr, *args)).lower(types, theta).as_text()
+        )  # pyright: ignore[reportAttributeAccessIssue]
         self.program = _Program(jaxpr, text, getattr(function, "__code__", type(function)))
 
     def __call__(self, theta: Array) -> Array:

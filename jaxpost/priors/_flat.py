@@ -31,7 +31,9 @@ class Flat(AbstractContinuous):
         if window is not None:
             low, high = Window(space.low, space.high).meet(window)
             demand = "be finite, or else the truncated prior is improper"
-            yield Requirement("the width of a truncated Flat", high - low, high - low < jnp.inf, demand)
+            yield Requirement(
+                "the width of a truncated Flat", high - low, high - low < jnp.inf, demand
+            )
 
     def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
         if window is None:

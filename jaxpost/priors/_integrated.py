@@ -65,7 +65,9 @@ class IntegratedSlab(AbstractSlab):
         def integrand(node: Node) -> Scaled:
             return Scaled(shape(node).to_log(), jnp.ones((1, len(node.point.offset))))
 
-        area = _integrate_pieces(integrand, self.edges, shape.centre_and_width(), tolerance=shape.tolerance)
+        area = _integrate_pieces(
+            integrand, self.edges, shape.centre_and_width(), tolerance=shape.tolerance
+        )
         self.log_area = jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
 
     def density(self, theta: Array) -> Scaled:
@@ -87,7 +89,14 @@ class IntegratedSlab(AbstractSlab):
                 highest = kernel.ratio(Split(jnp.clip(mode, low, high))).log
                 return jnp.where((low <= mode) & (mode <= high), jnp.inf, highest + self.log_area)
 
-            return _integrate_pieces(integrand, self.edges, (mode, width), tolerance=self.shape.tolerance, channels=count, log_remainder=log_remainder)
+            return _integrate_pieces(
+                integrand,
+                self.edges,
+                (mode, width),
+                tolerance=self.shape.tolerance,
+                channels=count,
+                log_remainder=log_remainder,
+            )
 
         size = jnp.shape(likelihood.excess)
         return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))

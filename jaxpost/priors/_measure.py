@@ -76,7 +76,9 @@ class Measure(eqx.Module):
     def target(self, theta0: Array) -> Target:
         """The prior's probability at θ0 if it lists that atom, and otherwise its density."""
         count = len(self.atoms)
-        values = [self.weights[count + i] * slab.density(theta0) for i, slab in enumerate(self.slabs)]
+        values = [
+            self.weights[count + i] * slab.density(theta0) for i, slab in enumerate(self.slabs)
+        ]
         density = sum(values[1:], values[0]) if values else Scaled(-jnp.inf, 0.0)
         if count == 0:
             return Target(theta0, density, jnp.array(False))
@@ -88,7 +90,9 @@ class Measure(eqx.Module):
         shares = jnp.where(mass.factor > 0, (weights / mass).to_float(), equal / equal.sum())
         moved = jnp.where(equal, lax.stop_gradient(shares) * (self.atoms - atom), 0.0).sum()
         is_atom = equal.any()
-        return Target(jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom)
+        return Target(
+            jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom
+        )
 
     def joint(self, likelihood: AbstractKernel) -> Scaled:
         """Each component's weight times its marginal likelihood ratio: (components, statistics)."""

@@ -58,7 +58,9 @@ class Mixture(AbstractPrior):
             yield from component.fit(space, window)
 
     def has_mass(self, window: Window) -> Array:
-        each = (c.has_mass(window) & (self.weights[..., i] > 0) for i, c in enumerate(self.components))
+        each = (
+            c.has_mass(window) & (self.weights[..., i] > 0) for i, c in enumerate(self.components)
+        )
         return functools.reduce(operator.or_, each)
 
     def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
