@@ -5,9 +5,10 @@ Importing this package turns on JAX's 64-bit mode.
 
 import jax
 
-from jaxpost import families, priors
+from jaxpost import families, plot, priors
 from jaxpost.expectation import Modes, log_psi, modes, psi
+from jaxpost.files import read_problem
 
 jax.config.update("jax_enable_x64", True)
 
-__all__ = ["Modes", "families", "log_psi", "modes", "priors", "psi"]
+__all__ = ["Modes", "families", "log_psi", "modes", "plot", "priors", "psi", "read_problem"]

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import core
 
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
@@ -20,7 +21,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
+    return any(isinstance(leaf, core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> Any:
@@ -40,11 +41,19 @@ def as_real(name: str, value: ArrayLike) -> Array:
     except ValueError:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from None
     try:
-        if array.dtype.kind in "iufO" and value is not None:
-            return array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"{name} must hold real numbers, but it is {value!r:.80}")
+        if array.dtype.kind not in "iufO" or value is None:
+            raise TypeError
+        real = array.astype(np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold real numbers, but it is {value!r:.80}") from None
+    except OverflowError:
+        raise ValueError(f"{name} holds a number above 1.8e308, too large for a float") from None
+    # XLA reads a subnormal number as 0, which is another problem.
+    if np.any((array != 0) & (abs(real) < np.finfo(np.float64).tiny)):
+        raise ValueError(
+            f"{name} holds a number below 2.3e-308 that is not 0, too small for a float"
+        )
+    return real
 
 
 def require_x64() -> None:

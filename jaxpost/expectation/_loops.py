@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import core, lax
 
 from jaxpost._arrays import Array, is_traced
 
@@ -110,7 +110,7 @@ def write_rows(work: Callable[[Array], Tree], needed: Array | None, size: int, o
 
 def on_host(function: Callable[..., Tree], batch: Any, *static: Any) -> Tree:
     """Call `function` on a concrete batch now, even inside a caller's `jit`."""
-    with jax.core.eval_context(), np.errstate(all="ignore"):  # pyright: ignore[reportAttributeAccessIssue]
+    with core.eval_context(), np.errstate(all="ignore"):
         return function(jax.tree.map(np.asarray, batch), *static)
 
 

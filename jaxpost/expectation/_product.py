@@ -34,7 +34,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
     """log ψ as (priors, θ1, n)."""
     setting = settings(rows.problem, n)
     family: Any = jax.tree.map(lambda x: x[0], setting.family)
-    bases, tilts, drifts = (x.T for x in setting.atoms)
+    bases, tilts, drifts = map(jnp.transpose, setting.atoms)
     log_heads, log_tails = jnp.log(theta1), jnp.log1p(-theta1)
     counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
 
@@ -55,7 +55,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
                 jnp.exp(offset + k * tilt) for offset, tilt in zip(offsets, tilts, strict=True)
             )
             probability = jnp.exp(log_count + k * log_heads + (trials - k) * log_tails)
-            return total + posterior.T @ probability
+            return total + jnp.transpose(posterior) @ probability
 
         total = jnp.zeros((len(setting.theta0), len(theta1)))
         return lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)

@@ -46,7 +46,7 @@ def _log_complement(batch: Batch, wanted: Array) -> Array:
 
 
 def step_signs(batch: Batch, log_psi: Array) -> Array:
-    """1, −1, 0 for proved level, or NaN for undecided, between the consecutive n of a flat batch."""
+    """1, −1, 0 for proved level or NaN for undecided, between consecutive n of a flat batch."""
     xp, problem = namespace(batch, log_psi), batch.problem
     prior, atoms = problem.prior, problem.prior.listed_atoms()
     signs = _difference_signs(prior, log_psi)

@@ -64,7 +64,7 @@ def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
 
 
 def run(method: Method, batch: Batch, pending: Array) -> Array:
-    """The values, (problems, n, ...), of a flat batch. Those that are not `pending` are arbitrary."""
+    """The values, (problems, n, ...), of a flat batch; arbitrary where not `pending`."""
     xp = namespace(batch, pending)
     problems, length = pending.shape
     width, runs = method.width, -(-length // method.width)

@@ -44,7 +44,7 @@ class Terms(NamedTuple):
 
 
 def by_atom(x: Array) -> Atomwise:
-    """Unpack a short first axis, so that XLA fuses what is done along it and vectorises the rest."""
+    """Unpack a short first axis, so that XLA fuses along it and vectorises the rest."""
     return list(x) if len(x) <= _UNROLLED_ATOMS else x
 
 
@@ -105,7 +105,8 @@ def _one_way(
     def products(
         factors: list[tuple[Array, ...]], done: Array, count: int, guard: bool
     ) -> list[Array]:
-        values, running = [value + done * change for value, change, _ in factors], [1.0]
+        values = [value + done * change for value, change, _ in factors]
+        running: list[Array] = [1.0]
         for _ in range(count):
             factor = functools.reduce(jnp.multiply, values)
             running.append(running[-1] * (jnp.where(factor == 0, 1.0, factor) if guard else factor))

@@ -11,7 +11,7 @@ from jaxpost.numerics import Domain, Scaled, Split
 
 
 class Geometric(AbstractCountFamily):
-    """The failures before a success that has probability θ in (0, 1]. The statistic is their sum."""
+    """The failures before a success of probability θ in (0, 1]. The statistic is their sum."""
 
     space: ClassVar[Space] = Space(0.0, 1.0, includes_high=True)
     kernel: ClassVar[type[AbstractKernel]] = BetaKernel

@@ -13,7 +13,7 @@ from jaxpost.numerics import Domain, Scaled, Split
 
 
 class Normal(AbstractFamily):
-    """Normal observations with mean θ and standard deviation `sigma`. The statistic is their mean."""
+    """Normal data with mean θ and standard deviation `sigma`. The statistic is their mean."""
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
     kernel: ClassVar[type[AbstractKernel]] = NormalKernel

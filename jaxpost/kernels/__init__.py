@@ -1,4 +1,4 @@
-"""Likelihoods as functions of θ. Every family's is one of three shapes, and so are its conjugates."""
+"""Likelihoods as functions of θ. Three shapes serve every family and conjugate prior."""
 
 from jaxpost.kernels._base import AbstractKernel, Update
 from jaxpost.kernels._beta import BetaKernel

@@ -1,7 +1,7 @@
 """What a likelihood must provide."""
 
 import abc
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -53,8 +53,8 @@ class AbstractKernel(eqx.Module):
         """The parameters, at this pivot, of the conjugate law whose density is constant."""
 
     @abc.abstractmethod
-    def update(self, prior: Self) -> Update:
-        """Combine this likelihood with a conjugate law that has the same pivot."""
+    def update(self, prior: Any) -> Update:
+        """Combine this likelihood with a conjugate law of the same class and pivot."""
 
 
 class Quotient(NamedTuple):

@@ -65,7 +65,7 @@ class AbstractPrior(AbstractValidated):
 
     @property
     def is_named(self) -> bool:
-        """Whether every density in it is one of the library's own, and so known to full accuracy."""
+        """Whether every density in it is the library's own, and so known to full accuracy."""
         return True
 
 
@@ -97,8 +97,7 @@ def weight_requirements(weights: Array, count: int, parts: str) -> Iterator[Requ
     usable = (weights >= 0) & (weights < np.inf)
     yield Requirement("weights", weights, usable, "be finite and not negative", 1)
     largest = weights.max(axis=-1)
-    # XLA reads a subnormal number as 0.
-    yield Requirement("the largest of the weights", largest, largest >= 1e-307, "be positive")
+    yield Requirement("the largest of the weights", largest, largest > 0, "be positive")
 
 
 def as_prior(name: str, prior: object) -> AbstractPrior:

@@ -54,7 +54,7 @@ class AbstractConjugate(AbstractContinuous):
 
 
 class ConjugateSlab(AbstractSlab):
-    """A prior with its conjugate likelihood: marginal = likelihood · prior / posterior, at any θ."""
+    """With a conjugate likelihood, marginal = likelihood · prior / posterior, at any θ."""
 
     prior: AbstractConjugate
 

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import core
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, is_traced, require_x64
 from jaxpost._validation import Requirement, finite, unbatched_field, vector_field
@@ -48,14 +49,12 @@ class _Closure(eqx.Module):
         jaxpr = closed.jaxpr
         self.captured = [x if is_traced(x) else np.asarray(x) for x in closed.consts]
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.captured]
-        text = (
-            jax.jit(lambda *args: jax.core.eval_jaxpr(jaxpr, *args)).lower(types, theta).as_text()
-        )  # pyright: ignore[reportAttributeAccessIssue]
+        text = jax.jit(lambda *args: core.eval_jaxpr(jaxpr, *args)).lower(types, theta).as_text()
         self.program = _Program(jaxpr, text, getattr(function, "__code__", type(function)))
 
     def __call__(self, theta: Array) -> Array:
         def one(x: Array) -> Array:
-            return jax.core.eval_jaxpr(self.program.jaxpr, self.captured, x)[0]  # pyright: ignore[reportAttributeAccessIssue]
+            return core.eval_jaxpr(self.program.jaxpr, self.captured, x)[0]
 
         return jnp.vectorize(one)(jnp.asarray(theta, float))
 

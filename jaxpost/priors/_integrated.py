@@ -76,7 +76,7 @@ class IntegratedSlab(AbstractSlab):
         return value.where(inside)
 
     def _moments(self, likelihood: AbstractKernel, count: int) -> Scaled:
-        """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`, by statistic."""
+        """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`."""
 
         def moments(kernel: AbstractKernel) -> Scaled:
             mode, width = kernel.mode_and_width()

@@ -1,0 +1,34 @@
+"""The `jaxpost` command."""
+
+import sys
+
+import typer
+
+from jaxpost.cli._psi import psi
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(psi)
+
+
+@app.callback()
+def _() -> None:
+    """How much a Bayesian expects to believe in theta0 after n observations drawn under theta1."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="jaxpost")
+    except OSError as error:
+        _refuse(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except ValueError as error:
+        _refuse(error)
+
+
+def _refuse(message: object) -> None:
+    print("Error:", message, file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,105 @@
+"""`jaxpost psi`."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxpost import plot
+from jaxpost.cli import _report
+from jaxpost.expectation import Curve
+from jaxpost.files import build_problem, read_table
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def psi(
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="A TOML or JSON problem file. Flags override it.", show_default=False),
+    ] = None,
+    family: Annotated[
+        str | None,
+        _text(
+            "KIND", "bernoulli, binomial:TRIALS, poisson, normal:SIGMA, exponential or geometric."
+        ),
+    ] = None,
+    atoms: Annotated[
+        str | None, _text("LIST", "A discrete prior's atoms, such as 0.2,1/2.")
+    ] = None,
+    weights: Annotated[str | None, _text("LIST", "Their weights, which are normalised.")] = None,
+    prior: Annotated[
+        str | None,
+        _text(
+            "KIND",
+            "Another prior: beta:A,B, gamma:SHAPE,RATE, normal:MU,SIGMA or flat.",
+        ),
+    ] = None,
+    theta0: Annotated[str | None, _text("NUMBER", "The value whose posterior is followed.")] = None,
+    theta1: Annotated[str | None, _text("NUMBER", "The value that the data come from.")] = None,
+    n_max: Annotated[str | None, _text("NUMBER", "The last n examined; 200 by default.")] = None,
+    picture: Annotated[
+        Path | None,
+        typer.Option("--plot", metavar="FILE", help="Draw the curve in a PNG, SVG or PDF file."),
+    ] = None,
+    log: Annotated[bool, typer.Option("--log", help="Draw log psi.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every value as JSON.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every value as CSV.")] = False,
+) -> None:
+    """Compute psi(0), ..., psi(n_max) and find its modes. Any number may be a fraction."""
+    if as_json and as_csv:
+        raise ValueError("choose one of --json and --csv")
+    table = read_table(file) if file else {}
+    flags = {"family": family, "prior": prior, "theta0": theta0, "theta1": theta1, "n_max": n_max}
+    table |= {key: value for key, value in flags.items() if value is not None}
+    lists = {
+        key: text.split(",")
+        for key, text in (("atoms", atoms), ("weights", weights))
+        if text is not None
+    }
+    if lists:
+        if prior is not None:
+            raise ValueError("give either --prior, or --atoms and --weights")
+        stated = table.get("prior")
+        kept = stated if isinstance(stated, dict) and "atoms" in stated else {"kind": "discrete"}
+        table["prior"] = kept | lists
+    problem = build_problem(table)
+    if picture:
+        _check_picture(picture)
+
+    curve = Curve.of(*problem)
+    if picture:
+        _draw(curve, picture, log)
+    print(
+        _report.as_json(curve)
+        if as_json
+        else _report.as_csv(curve)
+        if as_csv
+        else _report.summary(curve)
+    )
+
+
+def _check_picture(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"):
+        raise ValueError(
+            f"--plot must name a .png, .svg, .pdf, .jpg or .eps file, but it is {path}"
+        )
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot names a file in {path.parent}, which is not a folder")
+
+
+def _draw(curve: Curve, path: Path, log: bool) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    ax = plot.curve(curve, ax=figure.add_subplot(), log=log)
+    ax.set_title(_report.headline(curve))
+    if ax.collections:
+        ax.legend(loc="best" if len(curve.log_psi) < 10_000 else "upper right")
+    # Drawn in memory first, so that a failure leaves an older picture whole.
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+    path.write_bytes(image.getvalue())

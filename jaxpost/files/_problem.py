@@ -1,0 +1,125 @@
+"""From a table to a family, a prior, θ0 and θ1."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jaxpost import families, priors
+from jaxpost._arrays import Array, ArrayLike, as_real
+from jaxpost._validation import Requirement, enforce, finite, positive
+from jaxpost.files._table import check_keys, check_name, fold_name, number, numbers, read_table
+
+DEFAULT_N_MAX = 200
+_MAX_NESTING = 16
+# A title, and the claims that a search writes beside its problem.
+_OTHER_KEYS = ("name", "format_version", "modes", "all_n")
+
+
+def _logit_normal(mu: ArrayLike, sigma: ArrayLike) -> priors.Density:
+    mu, sigma = as_real("mu", mu), as_real("sigma", sigma)
+    enforce([finite("mu", mu), positive("sigma", sigma)])
+
+    def log_density(theta: Array) -> Array:
+        up, down = jnp.log(theta), jnp.log1p(-theta)
+        log = -(((up - down - mu) / sigma) ** 2) / 2 - up - down
+        return jnp.where((theta > 0) & (theta < 1), log, -jnp.inf)
+
+    return priors.Density(log_density, 0, 1)
+
+
+def _triangular(mode: ArrayLike) -> priors.Density:
+    mode = as_real("mode", mode)
+    enforce([Requirement("mode", mode, (mode >= 0) & (mode <= 1), "be within [0, 1]")])
+    return priors.Density(
+        lambda theta: jnp.log(jnp.fmin(theta / mode, (1 - theta) / (1 - mode))), 0, 1, [mode]
+    )
+
+
+_KINDS: dict[str, dict[str, Callable[..., Any]]] = {
+    "family": {
+        "bernoulli": families.Bernoulli,
+        "binomial": families.Binomial,
+        "poisson": families.Poisson,
+        "normal": families.Normal,
+        "exponential": families.Exponential,
+        "geometric": families.Geometric,
+    },
+    "prior": {
+        "discrete": priors.Discrete,
+        "beta": priors.Beta,
+        "gamma": priors.Gamma,
+        "normal": priors.Normal,
+        "mixture": priors.Mixture,
+        "truncated": priors.Truncated,
+        "flat": priors.Flat,
+        "logitnormal": _logit_normal,
+        "triangular": _triangular,
+    },
+}
+
+
+class ProblemFile(NamedTuple):
+    """The arguments of `jaxpost.modes`, in order."""
+
+    family: families.AbstractFamily
+    prior: priors.AbstractPrior
+    theta0: ArrayLike
+    theta1: ArrayLike
+    n_max: ArrayLike
+
+
+def _expand(role: str, text: str) -> dict[str, Any]:
+    """The table that a short form such as "beta:7,1" stands for."""
+    kind, _, listed = text.partition(":")
+    check_name(fold_name(kind), role, _KINDS[role])
+    names = list(inspect.signature(_KINDS[role][fold_name(kind)]).parameters)
+    values = listed.split(",") if listed.strip() else []
+    if len(values) != len(names):
+        form = f"{kind}:{','.join(name.upper() for name in names)}".rstrip(":")
+        raise ValueError(f"the {role} {text!r:.80} must be written as {form}")
+    return {"kind": kind, **dict(zip(names, values, strict=True))}
+
+
+def _build(role: str, table: Any, nesting: int = 0) -> Any:
+    if isinstance(table, str):
+        table = _expand(role, table)
+    if not isinstance(table, dict):
+        raise ValueError(f"a {role} must be a table with a kind, but it is {table!r:.80}")
+    if nesting > _MAX_NESTING:
+        raise ValueError(f"priors may be nested at most {_MAX_NESTING} deep")
+    if "kind" not in table:
+        raise ValueError(f"the {role} lacks kind; its keys are {', '.join(table) or 'none'}")
+    kind = fold_name(str(table["kind"]))
+    check_name(kind, role, _KINDS[role])
+    names = inspect.signature(_KINDS[role][kind]).parameters
+    check_keys(table, f"{kind} {role}", ["kind", *names])
+
+    def argument(name: str, value: Any) -> Any:
+        if name == "prior":
+            return _build(role, value, nesting + 1)
+        if name == "components":
+            return (
+                [_build(role, c, nesting + 1) for c in value] if isinstance(value, list) else value
+            )
+        return numbers(name, value) if name in ("atoms", "weights") else number(name, value)
+
+    return _KINDS[role][kind](**{name: argument(name, table[name]) for name in names})
+
+
+def build_problem(table: dict[str, Any]) -> ProblemFile:
+    check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *_OTHER_KEYS))
+    return ProblemFile(
+        _build("family", table["family"]),
+        _build("prior", table["prior"]),
+        number("theta0", table["theta0"]),
+        number("theta1", table["theta1"]),
+        number("n_max", table.get("n_max", DEFAULT_N_MAX)),
+    )
+
+
+def read_problem(path: str | Path) -> ProblemFile:
+    """Read a TOML or JSON problem file, ready for `jaxpost.modes(*problem)`."""
+    return build_problem(read_table(Path(path)))

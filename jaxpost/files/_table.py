@@ -1,0 +1,96 @@
+"""Tables of keys and numbers, as people type them."""
+
+import difflib
+import json
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+MAX_BYTES = 2**24
+
+_DECIMAL = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
+_NUMBER = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
+_TEXT_OR_FRACTION = re.compile(
+    rf"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*)|(?<![\w.])([+-]?{_DECIMAL}[ \t]*/[ \t]*{_DECIMAL})"""
+)
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """The table in a TOML or JSON file, with its keys folded and its decimals left as text."""
+    suffix = path.suffix.lower()
+    if suffix not in (".toml", ".json"):
+        raise ValueError(f"{path}: a problem file's name must end in .toml or .json")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path}: a problem file may hold at most {MAX_BYTES >> 20} MiB")
+    try:
+        # Neither format knows fractions, so the bare ones are quoted.
+        text = _TEXT_OR_FRACTION.sub(lambda m: m[1] or f'"{m[2]}"', path.read_text("utf-8-sig"))
+        if suffix == ".json":
+            table = json.loads(text, parse_float=str, object_pairs_hook=_fold_pairs)
+        else:
+            table = _fold(tomllib.loads(text, parse_float=str))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not valid {suffix[1:].upper()}: {error}") from None
+    if not isinstance(table, dict):
+        raise ValueError(f"{path}: the file must hold one table of keys and values")
+    return table
+
+
+def fold_name(name: str) -> str:
+    return re.sub(r"[-\s]", "_", name.strip().lower())
+
+
+def _fold_pairs(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    table = {}
+    for key, value in pairs:
+        if fold_name(key) in table:
+            raise ValueError(f"the key {key!r} is given twice")
+        table[fold_name(key)] = value
+    return table
+
+
+def _fold(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _fold_pairs((key, _fold(item)) for key, item in value.items())
+    return [_fold(item) for item in value] if isinstance(value, list) else value
+
+
+def number(name: str, value: Any) -> Fraction | float:
+    """The exact value of an integer, a decimal or a fraction; a float only if it is not finite."""
+    text = str(value).strip().replace("−", "-")
+    if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
+        return float(text)
+    match = _NUMBER.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{name} must be a number such as 0.35 or 7/20, but it is {value!r:.80}")
+    if Fraction(match[2] or 1) == 0:
+        raise ValueError(f"{name} divides by zero: {text}")
+    return Fraction(match[1]) / Fraction(match[2] or 1)
+
+
+def numbers(name: str, value: Any) -> list[Fraction | float]:
+    if not isinstance(value, list):
+        raise ValueError(f"{name} must be a list of numbers, but it is {value!r:.80}")
+    return [number(f"{name}[{i}]", item) for i, item in enumerate(value)]
+
+
+def check_name(name: str, what: str, known: Collection[str]) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+        raise ValueError(f"unknown {what} {name!r:.80}; {hint}")
+
+
+def check_keys(
+    table: dict[str, Any], where: str, required: Collection[str], optional: Collection[str] = ()
+) -> None:
+    for key in table:
+        check_name(key, f"key of the {where}", [*required, *optional])
+    missing = [key for key in required if key not in table]
+    if missing:
+        raise ValueError(f"the {where} lacks {', '.join(missing)}")

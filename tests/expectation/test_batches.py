@@ -1,0 +1,127 @@
+"""Shapes, transformations, compilation and memory."""
+
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import assert_accurate
+
+import jaxpost as jp
+from jaxpost import families, priors
+
+BERNOULLI = families.Bernoulli()
+FIGURE_2 = priors.Discrete([0.2, 0.5, 0.85], [2000, 1, 1000])
+
+
+def curves(atoms, weights, theta1, n):
+    return jp.log_psi(BERNOULLI, priors.Discrete(atoms, weights), atoms[..., 0], theta1, n)
+
+
+def problems(rng, *shape):
+    return (
+        rng.uniform(0.05, 0.95, (*shape, 3)),
+        rng.uniform(0.1, 1, (*shape, 3)),
+        rng.uniform(0.05, 0.95, shape),
+    )
+
+
+def test_parameters_broadcast_and_n_comes_last(rng):
+    atoms, weights, _ = problems(rng, 2, 1)
+    theta1, n = np.array([0.3, 0.5, 0.7]), np.array([[40, 1, 7, 0], [3, 3, 9, 2]])
+    got = curves(atoms, weights, theta1, n)
+    assert got.shape == (2, 3, 2, 4)
+    for p, q in np.ndindex(2, 3):
+        assert_accurate(got[p, q], curves(atoms[p, 0], weights[p, 0], theta1[q], range(41))[n])
+
+
+def test_family_parameters_broadcast():
+    got = jp.log_psi(families.Binomial([[1], [5]]), FIGURE_2, 0.2, [0.4, 0.5], range(9))
+    singles = np.asarray(jp.log_psi(BERNOULLI, FIGURE_2, 0.2, [0.4, 0.5], range(41)))
+    assert_accurate(got, [singles[:, :9], singles[:, ::5]])
+
+
+def test_empty_batches():
+    assert jp.log_psi(BERNOULLI, FIGURE_2, 0.2, [], range(3)).shape == (0, 3)
+    assert jp.psi(BERNOULLI, FIGURE_2, 0.2, 0.5, []).shape == (0,)
+    assert jp.modes(BERNOULLI, FIGURE_2, 0.2, [], 5).is_maximum.shape == (0, 6)
+
+
+def test_every_kind_of_number_is_accepted():
+    prior = priors.Discrete((Fraction(1, 5), 0.5, np.float64(0.85)), jnp.array([2000, 1, 1000]))
+    got = jp.psi(BERNOULLI, prior, 0.6 - 0.4, Fraction(1, 2), np.arange(41, dtype=np.int8))
+    assert isinstance(got, jax.Array)
+    np.testing.assert_array_equal(got, jp.psi(BERNOULLI, FIGURE_2, 0.2, 0.5, range(41)))
+
+
+def test_equal_atoms_pool_their_weights():
+    split = priors.Discrete([0.2, 0.5, 0.2], [1, 3, 2])
+    pooled = priors.Discrete([0.2, 0.5, 0.7], [3, 3, 0])
+    assert_accurate(
+        *(jp.log_psi(BERNOULLI, prior, 0.2, 0.4, range(41)) for prior in (split, pooled))
+    )
+
+
+def test_jit_and_vmap_agree_with_eager_calls_and_mark_bad_elements(rng):
+    atoms, weights, theta1 = problems(rng, 6)
+    atoms[0, 1] = 0
+    n = np.array([0, 1, 20, 500, 10**6])
+    expected = np.array(curves(atoms, weights, theta1, n))
+    weights[1, 2], theta1[2], atoms[3, 1], atoms[4, 0] = -1, 1.5, 2, np.nan
+    expected[1:5] = np.nan
+    sizes = np.tile(n, (6, 1))
+    sizes[5, 1], expected[5, 1] = -1, np.nan
+    assert_accurate(jax.jit(jax.vmap(curves))(atoms, weights, theta1, sizes), expected)
+    assert_accurate(jax.vmap(curves)(atoms, weights, theta1, sizes), expected)
+
+
+def test_a_grid_under_jit_and_nested_vmap(rng):
+    (atoms, weights, _), theta1 = problems(rng, 30), rng.uniform(0.1, 0.9, 25)
+    inner = jax.vmap(lambda a, w, t: jnp.exp(curves(a, w, t, range(20))), (None, None, 0))
+    got = jax.jit(jax.vmap(inner, (0, 0, None)))(atoms, weights, theta1)
+    prior = priors.Discrete(atoms[:, None], weights[:, None])
+    expected = jp.psi(BERNOULLI, prior, atoms[:, :1], np.tile(theta1, (30, 1)), range(20))
+    np.testing.assert_allclose(got, expected, rtol=1e-11)
+    np.testing.assert_allclose(
+        jp.psi(BERNOULLI, prior, atoms[:, :1], theta1, range(20)), expected, rtol=1e-11
+    )
+
+
+def test_constants_inside_jit():
+    scaled = jax.jit(lambda c: c * jp.psi(BERNOULLI, FIGURE_2, 0.2, 0.5, range(41)))(2.0)
+    np.testing.assert_array_equal(scaled, 2 * jp.psi(BERNOULLI, FIGURE_2, 0.2, 0.5, range(41)))
+
+
+def test_results_do_not_depend_on_the_batch(rng):
+    batch = problems(rng, 700)
+    whole = np.asarray(curves(*batch, range(400)))
+    for i in 0, 351, 699:
+        np.testing.assert_allclose(
+            curves(*(x[i] for x in batch), range(400)), whole[i], rtol=1e-14, atol=1e-14
+        )
+
+
+def test_nearby_sizes_and_new_values_do_not_compile(rng, compilations):
+    def call(count, n_max):
+        atoms, weights, theta1 = problems(rng, count)
+        jp.psi(BERNOULLI, priors.Discrete(atoms, weights), atoms[:, 0], theta1, range(n_max))
+        jp.modes(BERNOULLI, priors.Discrete(atoms, weights), atoms[:, 0], theta1, n_max)
+
+    call(50, 600)
+    jax.jit(lambda x: x)(0)
+    assert compilations
+    compilations.clear()
+    for step in range(1, 8):
+        call(3 * step, 600 + 17 * step)
+    assert not compilations
+
+
+def test_memory_under_vmap_stays_near_the_output():
+    count, n_max = 10_000, 1000
+    shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((count, 3), (count, 3), (count,))]
+    compiled = jax.jit(jax.vmap(lambda *p: curves(*p, range(n_max + 1)))).lower(*shapes).compile()
+    memory = compiled.memory_analysis()
+    if jax.default_backend() != "cpu":
+        pytest.skip("a GPU is given a larger working set")
+    assert memory.temp_size_in_bytes < 32 * 2**20

@@ -1,0 +1,139 @@
+"""Gradients and Hessians against one-sided differences in 400 digits."""
+
+import jax
+import mpmath as mp
+import numpy as np
+import pytest
+from oracles import bernoulli_psi
+
+import jaxpost as jp
+from jaxpost import families, priors
+
+BERNOULLI = families.Bernoulli()
+
+
+def differences(f, x):
+    with mp.workdps(400):
+        step, axes = mp.mpf(10) ** -150, range(len(x))
+
+        def at(*moved):
+            return f([mp.mpf(value) + step * moved.count(i) for i, value in enumerate(x)])
+
+        here, once = at(), [at(i) for i in axes]
+        gradient = [(value - here) / step for value in once]
+        hessian = [
+            [(at(i, j) - once[i] - once[j] + here) / step**2 for j in range(i + 1)] for i in axes
+        ]
+    return (
+        float(here),
+        np.array(gradient, float),
+        np.array([[hessian[max(i, j)][min(i, j)] for j in axes] for i in axes], float),
+    )
+
+
+def assert_derivatives(f, exact, x, *extra):
+    value, gradient, hessian = differences(exact, x)
+    x, floor = np.array(x, float), 1e-10 * abs(value)
+    np.testing.assert_allclose(jax.grad(f)(x, *extra), gradient, rtol=1e-9, atol=floor + 1e-14)
+    rounding = 1e-14 * np.minimum.outer(*[np.abs(hessian).max(axis=0)] * 2)
+    errors = np.abs(jax.hessian(f)(x, *extra) - hessian)
+    np.testing.assert_array_less(errors, 1e-9 * np.abs(hessian) + floor + rounding + 1e-12)
+
+
+def discrete_psi(x, n):
+    return jp.psi(BERNOULLI, priors.Discrete(x[:3], x[3:6]), x[0], x[6], n)
+
+
+@pytest.mark.parametrize(
+    ("x", "n"),
+    [
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 0.4], 30, id="ordinary"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 0.4], 0, id="no data"),
+        pytest.param([0.2, 0.5, 0.85, 2, 0, 1, 0.5], 100, id="zero weight"),
+        pytest.param([0.2, 0.5, 0.85, 2, 0, 1, 0.2], 300, id="zero weight far from the data"),
+        pytest.param([0.2, 0.5, 0.85, 2, 0, 0, 0.3], 60, id="two zero weights"),
+        pytest.param([0.2, 0.5, 0.85, 0, 1, 1, 0.4], 50, id="zero weight on theta0"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1e-60, 1, 0.2], 300, id="tiny weight"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 0], 20, id="theta1 is 0"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1], 20, id="theta1 is 1"),
+        pytest.param([0, 0.5, 0.85, 2, 1, 1, 0.3], 20, id="theta0 is 0"),
+        pytest.param([0, 0.5, 0.85, 2, 1, 1, 0], 20, id="both are 0"),
+        pytest.param([0.4, 0, 1, 2, 1, 1, 0.4], 100, id="atoms at 0 and 1"),
+    ],
+)
+def test_a_discrete_prior(x, n):
+    def exact(x):
+        def term(k):
+            joint = [w * t**k * (1 - t) ** (n - k) for t, w in zip(x[:3], x[3:6], strict=True)]
+            return mp.binomial(n, k) * x[6] ** k * (1 - x[6]) ** (n - k) * joint[0] / sum(joint)
+
+        return mp.fsum(map(term, range(n + 1)))
+
+    assert_derivatives(discrete_psi, exact, x, n)
+
+
+def test_an_atom_carries_the_derivative_of_theta0():
+    prior = priors.Discrete([0.2, 0.5], [1, 1])
+    assert jax.grad(lambda theta0: jp.log_psi(families.Normal(1), prior, theta0, 0.4, 9))(0.2) == 0
+
+
+@pytest.mark.parametrize("x", [[3, 8, 0.3, 0.4], [2, 2, 0.5, 0]])
+def test_a_beta_prior(x):
+    def exact(x):
+        a, b, theta0, theta1 = x
+        density = theta0 ** (a - 1) * (1 - theta0) ** (b - 1)
+        return mp.log(
+            bernoulli_psi(lambda k: mp.log(mp.beta(a + k, b + 9 - k)), density, theta0, theta1, 9)
+        )
+
+    assert_derivatives(
+        lambda x: jp.log_psi(BERNOULLI, priors.Beta(x[0], x[1]), x[2], x[3], 9), exact, x
+    )
+
+
+def test_the_general_evaluator_on_continuous_data():
+    def closed(x):
+        return jp.log_psi(families.Normal(x[0]), priors.Normal(x[1], x[2]), x[3], x[4], 50)
+
+    def general(x):
+        prior = priors.Mixture([priors.Normal(x[1], x[2])], [1])
+        return jp.log_psi(families.Normal(x[0]), prior, x[3], x[4], 50)
+
+    x = np.array([2, 0.5, 1.5, 0.3, 0.7])
+    expected = jax.hessian(closed)(x)
+    np.testing.assert_allclose(jax.jacrev(jax.jacrev(general))(x), expected, rtol=1e-9, atol=1e-11)
+
+
+def test_the_ends_of_a_truncation_and_a_zero_mixture_weight():
+    def f(x):
+        slab = priors.Truncated(priors.Flat(), x[0], x[1])
+        prior = priors.Mixture([priors.Discrete([0.5], [1]), slab], [1, x[2]])
+        return jp.psi(BERNOULLI, prior, 0.5, 0.6, 12)
+
+    def exact(x):
+        def log_marginal(k):
+            return mp.log(
+                mp.mpf(0.5) ** 12 + x[2] * mp.betainc(k + 1, 13 - k, x[0], x[1]) / (x[1] - x[0])
+            )
+
+        return bernoulli_psi(log_marginal, 1, 0.5, 0.6, 12)
+
+    for x in [0.2, 0.9, 0.7], [0.2, 0.9, 0.0]:
+        np.testing.assert_allclose(
+            jax.grad(f)(np.array(x)), differences(exact, x)[1], rtol=1e-9, atol=1e-13
+        )
+
+
+def test_gradients_broadcast_and_vmap(rng):
+    x = np.column_stack(
+        [rng.uniform(0.1, 0.9, (5, 3)), rng.uniform(0.1, 1, (5, 3)), rng.uniform(0.1, 0.9, 5)]
+    )
+    singly = np.array([jax.grad(discrete_psi)(row, 30) for row in x])
+    np.testing.assert_allclose(
+        jax.vmap(jax.grad(discrete_psi), (0, None))(x, 30), singly, rtol=1e-12
+    )
+
+    def total(x):
+        return jp.psi(BERNOULLI, priors.Discrete(x[:, :3], x[:, 3:6]), x[:, 0], x[:, 6], 30).sum()
+
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(x), singly, rtol=1e-12)

@@ -1,0 +1,165 @@
+"""Every tuned kernel against the general evaluator, and that against exact arithmetic."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from oracles import assert_accurate, ball_log_psi, bernoulli_psi, continuous_psi
+
+import jaxpost as jp
+from jaxpost import families, priors
+from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._product import fill_grid, is_grid
+from jaxpost.expectation._tiles import run
+
+BERNOULLI = families.Bernoulli()
+COUNTS = {"bernoulli": BERNOULLI, "poisson": families.Poisson(), "geometric": families.Geometric()}
+PROBLEMS = 96
+
+
+def draw(rng, kind, shape):
+    """Parameters that are ordinary for the first half of the problems, and wild for the second."""
+    spread = np.where(np.arange(PROBLEMS) < PROBLEMS // 2, 1.0, 6.0)
+    x = np.exp(rng.normal(size=shape).T * spread).T
+    return x if kind == "poisson" else x / (1 + x)
+
+
+def discrete(rng, kind, atoms):
+    weights = draw(rng, "poisson", (PROBLEMS, atoms)) ** rng.choice([1, 10], (PROBLEMS, 1))
+    weights[::7, -1] = 0
+    return priors.Discrete(draw(rng, kind, (PROBLEMS, atoms)), weights)
+
+
+def assert_kernels_agree(family, prior, theta0, theta1, n):
+    batch = Batch.of(Problem.of(family, prior, theta0, theta1), np.array(n, float))
+    batch = batch.take(np.arange(batch.size))
+    everything = np.ones((batch.size, len(n)), bool)
+    *tuned, general = (run(m, batch, everything) for m in choose_methods(batch, Derivative()))
+    assert tuned
+    assert not np.isnan(general).any()
+    for values in tuned:
+        settled = ~np.isnan(values)
+        assert settled[: PROBLEMS // 2].mean() > 0.9
+        assert_accurate(values[settled], general[settled], 3e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "atoms"), [("bernoulli", 3), ("bernoulli", 50), ("poisson", 3), ("geometric", 3)]
+)
+def test_the_walk_with_discrete_priors(rng, kind, atoms):
+    prior, n = discrete(rng, kind, atoms), [0, 1, 2, 3, 17, 31, 32, 33, 64, 200, 999, 4000, 10**4]
+    assert_kernels_agree(COUNTS[kind], prior, prior.atoms[:, 0], draw(rng, kind, PROBLEMS), n)
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_the_walk_with_conjugate_priors(rng, kind):
+    prior = (priors.Gamma if kind == "poisson" else priors.Beta)(
+        *draw(rng, "poisson", (PROBLEMS, 2)).T ** 2
+    )
+    theta0, theta1 = draw(rng, kind, (PROBLEMS, 2)).T
+    assert_kernels_agree(
+        COUNTS[kind], prior, theta0, theta1, [0, 1, 2, 3, 17, 32, 33, 200, 999, 10**4]
+    )
+
+
+def test_the_triangle(rng):
+    prior = discrete(rng, "bernoulli", 3)
+    n = [*range(20), 255, 31, 32, 100, 7, 7]
+    assert_kernels_agree(BERNOULLI, prior, prior.atoms[:, 0], draw(rng, "bernoulli", PROBLEMS), n)
+
+
+def test_the_normal_closed_form(rng):
+    mu, theta0, theta1 = rng.normal(0, 3, (3, PROBLEMS))
+    sigma, tau = draw(rng, "poisson", (PROBLEMS, 2)).T
+    n = np.array([0, 1, 30, 10**4, 10**9])
+    closed = jp.log_psi(families.Normal(sigma), priors.Normal(mu, tau), theta0, theta1, n)
+    wrapped = priors.Mixture([priors.Normal(mu, tau)], [1])
+    assert_accurate(closed, jp.log_psi(families.Normal(sigma), wrapped, theta0, theta1, n))
+
+
+@pytest.mark.parametrize("family", [BERNOULLI, families.Binomial(2)])
+def test_the_matrix_product(rng, family):
+    prior, theta1 = discrete(rng, "bernoulli", 3), draw(rng, "bernoulli", PROBLEMS)[::3]
+    prior.atoms[1, 1], theta1[1] = 0, 1
+    n = np.array([0, 1, 2, 63, 64, 500, 1000, 3000])
+    grid = Problem.of(family, prior, prior.atoms[:, 0], theta1[:, None])
+    batch = Batch.of(grid, n.astype(float))
+    assert is_grid(batch)
+    assert 0.5 < np.isfinite(fill_grid(batch, np.empty((batch.size, len(n))))).mean() < 1
+    scattered = jp.log_psi(family, prior, prior.atoms[:, 0], np.tile(theta1[:, None], PROBLEMS), n)
+    assert_accurate(
+        jp.log_psi(family, prior, prior.atoms[:, 0], theta1[:, None], n), scattered, 3e-12
+    )
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_counts_against_ball_arithmetic(rng, kind):
+    atoms, weights = rng.uniform(0.15, 0.95, (12, 3)), 10 ** rng.uniform(-30, 0, (12, 3))
+    theta1, n = rng.uniform(0.15, 0.95, 12), [1, 5, 90, 700]
+    got = jp.log_psi(COUNTS[kind], priors.Discrete(atoms, weights), atoms[:, 0], theta1, n)
+    problems = zip(atoms, weights, theta1, strict=True)
+    assert_accurate(got, [[ball_log_psi(kind, *p, size) for size in n] for p in problems])
+
+
+@pytest.mark.parametrize(
+    ("kind", "family"), [("normal", families.Normal(1)), ("exponential", families.Exponential())]
+)
+def test_continuous_data_against_quadrature(rng, kind, family):
+    for n in 1, 6, 40:
+        atoms, weights, theta1 = rng.uniform(0.5, 2, 3), rng.uniform(0, 1, 3), rng.uniform(0.5, 2)
+        got = jp.log_psi(family, priors.Discrete(atoms, weights), atoms[0], theta1, n)
+        with mp.workdps(20):
+            assert_accurate(got, mp.log(continuous_psi(kind, atoms, weights, theta1, n)))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "theta0"),
+    [
+        (1e15, 1e15, 0.5 + 3e-8),
+        (1e15, 3e15, 0.25 - 2e-8),
+        (1e15, 0.05, 1 - 2**-50),
+        (1e-9, 1e-12, 0.3),
+    ],
+)
+def test_extreme_beta_priors(a, b, theta0):
+    n = [0, 1, 40, 300]
+    with mp.workdps(60):
+        a_, b_, t = mp.mpf(a), mp.mpf(b), mp.mpf(theta0)
+        density = t ** (a_ - 1) * (1 - t) ** (b_ - 1) / mp.beta(a_, b_)
+        exact = [
+            bernoulli_psi(
+                lambda k, n=size: mp.log(mp.beta(a_ + k, b_ + n - k) / mp.beta(a_, b_)),
+                density,
+                t,
+                0.6,
+                size,
+            )
+            for size in n
+        ]
+        assert_accurate(
+            jp.log_psi(BERNOULLI, priors.Beta(a, b), theta0, 0.6, n), [mp.log(x) for x in exact]
+        )
+
+
+def test_geometric_data_near_zero_become_exponential():
+    atoms, weights, n = np.array([1, 1.5, 3]), [3, 1, 2], [1, 2, 50, 10**4, 10**9]
+    tiny = jp.log_psi(
+        COUNTS["geometric"], priors.Discrete(1e-14 * atoms, weights), 1e-14, 1.2e-14, n
+    )
+    assert_accurate(
+        tiny, jp.log_psi(families.Exponential(), priors.Discrete(atoms, weights), 1, 1.2, n)
+    )
+
+
+def test_the_largest_n_meets_theorem_9():
+    n, theta = 10**12, 0.3
+    limit = np.log(n / (4 * np.pi * theta * (1 - theta))) / 2
+    assert_accurate(jp.log_psi(BERNOULLI, priors.Beta(2, 3), theta, theta, n), limit)
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_proposition_3(rng, kind):
+    prior, n = discrete(rng, kind, 3), [1, 10, 10**3, 10**6, 10**9]
+    (first, second, _), log_weights = prior.atoms.T, np.log(prior.weights[:, :2])
+    forward = jp.log_psi(COUNTS[kind], prior, first, second, n) - log_weights[:, :1]
+    assert_accurate(forward, jp.log_psi(COUNTS[kind], prior, second, first, n) - log_weights[:, 1:])

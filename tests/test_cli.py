@@ -1,0 +1,111 @@
+"""The command and its pictures."""
+
+import csv
+import json
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import image
+from matplotlib.figure import Figure
+from oracles import ROOT, assert_accurate, reference
+
+import jaxpost as jp
+from jaxpost import families, priors
+from jaxpost.cli import main
+
+FLAGS = "--family bernoulli --atoms 1/5,0.5,0.85 --weights 2000,1,1000 --theta0 0.2 --theta1 1/2 --n-max 40"
+FILE = ROOT / "examples" / "figure2.toml"
+MODES = [2, 4, 6, 11, 13, 15, 17, 19]
+LOG_PSI = next(case["log_psi"][:41] for case in reference("psi") if case["name"] == "figure2")
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    def run(flags, *files):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["jaxpost", "psi", *map(str, files), *flags.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_summary_and_picture(run, tmp_path):
+    code, out, err = run(FLAGS + " --plot psi.png")
+    assert (code, err) == (0, "")
+    assert "8 modes for n = 0 to 40, at n = 2, 4, 6, 11, 13, 15, 17, 19." in out
+    assert "probability" in out
+    assert image.imread(tmp_path / "psi.png").std() > 0
+
+
+def test_json(run):
+    result = json.loads(run("--json", FILE)[1])
+    assert (result["n"], result["modes"], result["undecided"]) == (list(range(41)), MODES, 0)
+    assert_accurate(result["log_psi"], LOG_PSI)
+
+
+def test_csv(run):
+    rows = list(csv.DictReader(run(FLAGS + " --csv")[1].splitlines()))
+    assert [int(row["n"]) for row in rows if row["turn"] == "maximum"] == MODES
+    assert_accurate(np.log([float(row["psi"]) for row in rows]), LOG_PSI)
+
+
+def test_flags_override_the_file(run):
+    assert json.loads(run("--json --weights 1,0,0 --n-max 3", FILE)[1])["log_psi"] == pytest.approx(
+        [0] * 4, abs=1e-14
+    )
+
+
+def test_a_density_and_a_value_below_the_range_of_floats(run):
+    flags = "--family normal:1 --prior normal:0,1 --theta0 -1 --theta1 9 --n-max 100"
+    _, out, _ = run(flags)
+    assert "density" in out
+    assert "exp(-2442." in out
+
+
+def test_json_stays_valid_where_psi_is_zero(run):
+    _, out, _ = run(
+        "--family bernoulli --atoms 0,0.5,1 --weights 1,0,0 --theta0 0 --theta1 1 --n-max 1 --json"
+    )
+    assert json.loads(out, parse_constant=pytest.fail)["log_psi"] == [0, "-inf"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--theta0 0.3", "theta0 must be one of the prior's atoms"),
+        ("--weights 1,-1,1", "weights must be finite and not negative"),
+        ("--theta1 3/2", "theta1 must be within"),
+        ("--theta1 nan", "theta1 must be within"),
+        ("--n-max -1", "n_max must be a whole number"),
+        ("--n-max 1e9", "n_max must be a whole number"),
+        ("--atoms 0.2,x,0.85", "atoms[1] must be a number"),
+        ("--family binomial", "binomial:TRIALS"),
+        ("--prior flat", "either --prior"),
+        ("--json --csv", "one of --json and --csv"),
+        ("--plot missing/psi.png", "not a folder"),
+        ("--plot psi.txt", "--plot must name"),
+        ("missing.toml", "missing.toml: No such file"),
+    ],
+)
+def test_bad_input_gets_one_message(run, flags, message):
+    code, out, err = run(f"{FLAGS} {flags}")
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_the_plot_draws_on_the_callers_axes():
+    ax = Figure().add_subplot()
+    assert jp.plot.psi(*jp.read_problem(FILE), ax=ax, log=True, label="mine") is ax
+    (line,), (maxima, minima) = ax.lines, ax.collections
+    assert line.get_label() == "mine"
+    assert_accurate(line.get_ydata(), LOG_PSI)
+    assert maxima.get_offsets()[:, 0].tolist() == MODES
+    assert minima.get_offsets()[:, 0].tolist() == [1, 3, 5, 7, 12, 14, 16, 18]
+
+
+def test_the_plot_refuses_a_batch():
+    with pytest.raises(ValueError, match="one problem"):
+        jp.plot.psi(families.Bernoulli(), priors.Beta(1, 1), 0.2, [0.3, 0.4], 10)
