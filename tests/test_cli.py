@@ -62,7 +62,9 @@ def test_a_density_and_a_value_below_the_range_of_floats(run):
     flags = "--family normal:1 --prior normal:0,1 --theta0 -1 --theta1 9 --n-max 100"
     _, out, _ = run(flags)
     assert "density" in out
-    assert "exp(-2442." in out
+    # Equation (31), with θ = 4 and σ = 1.
+    exact = np.log(101 / np.sqrt(2 * np.pi * 201)) - 16 / 402 + (16 - 1) / 2 - 2500
+    assert f"exp({exact:.8g})" in out
 
 
 def test_json_stays_valid_where_psi_is_zero(run):

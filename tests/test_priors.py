@@ -81,10 +81,7 @@ def test_truncating_a_mixture_reweights_its_parts():
 
 
 def beta_as_density(a, b):
-    shape = np.array([a, b], float)
-    return priors.Density(
-        lambda t: jnp.dot(shape - 1, jnp.stack([jnp.log(t), jnp.log(1 - t)])), 0, 1
-    )
+    return priors.Density(lambda t: (a - 1.0) * jnp.log(t) + (b - 1.0) * jnp.log(1 - t), 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +142,59 @@ def test_a_beta_prior_of_1e15_without_conjugacy(family):
     # Beta(a, b) is Gamma(a, b) to within a²/b.
     got = jp.log_psi(family, priors.Beta(2, 1e15), 1e-15, 2e-15, SIZES[:5])
     assert_accurate(got, jp.log_psi(family, priors.Gamma(2, 1e15), 1e-15, 2e-15, SIZES[:5]))
+
+
+def test_a_tiny_beta_prior_without_conjugacy():
+    # Beta(a, b) then tends to atoms at 0 and 1, where a density of a / (2θ(1 − θ)) is left.
+    a, theta0, theta1 = 1e-15, 0.3, 0.4
+    chances = [mp.exp(-theta1) * theta1**k / mp.factorial(k) for k in range(40)]
+    marginals = [((k == 0) + mp.exp(-1)) / 2 for k in range(40)]
+    total = mp.fsum(c * theta0**k * mp.exp(-theta0) / marginals[k] for k, c in enumerate(chances))
+    got = jp.log_psi(families.Poisson(), priors.Beta(a, a), theta0, theta1, 1)
+    assert_accurate(got, mp.log(total * a / (2 * theta0 * (1 - theta0))))
+
+
+@pytest.mark.parametrize(
+    ("mu", "sigma", "low", "high"),
+    [(0, 1, -1e10, np.inf), (0, 1e-10, -1, 1), (1e15, 1, 0, np.inf), (0, 1, -1e300, 1e300)],
+)
+def test_a_truncation_too_remote_to_matter(mu, sigma, low, high):
+    family, prior, theta, n = (
+        families.Normal(1),
+        priors.Normal(mu, sigma),
+        mu + sigma / 4,
+        [0, 1, 10**4],
+    )
+    got = jp.log_psi(family, priors.Truncated(prior, low, high), theta, theta, n)
+    assert_accurate(got, jp.log_psi(family, prior, theta, theta, n))
+
+
+@pytest.mark.parametrize("mu", [88000.0, 3e7, -1.7e9])
+def test_a_density_far_from_zero(mu):
+    family, prior = (
+        families.Normal(1),
+        priors.Density(lambda t: -((t - mu) ** 2) / 2, -np.inf, np.inf),
+    )
+    got = jp.log_psi(family, prior, mu + 0.25, mu + 0.25, SIZES)
+    assert_accurate(
+        got, jp.log_psi(family, priors.Normal(mu, 1), mu + 0.25, mu + 0.25, SIZES), 1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "height"), [(0.7, 0.72, 50.0), (0.4, 0.43, 3.0), (0.3, 0.3005, 0.0)]
+)
+def test_a_narrow_bin_is_found_without_breakpoints(low, high, height):
+    prior = priors.Density(lambda t: jnp.log(jnp.where((t > low) & (t < high), height, 1.0)), 0, 1)
+
+    def exact(n):
+        def log_marginal(k):
+            return mp.log(
+                mp.beta(k + 1, n - k + 1) + (height - 1) * mp.betainc(k + 1, n - k + 1, low, high)
+            )
+
+        return mp.log(bernoulli_psi(log_marginal, 1, 0.5, 0.5, n))
+
+    assert_accurate(
+        jp.log_psi(BERNOULLI, prior, 0.5, 0.5, [0, 1, 10]), [exact(n) for n in (0, 1, 10)], 1e-9
+    )

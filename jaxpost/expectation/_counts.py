@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
+from jaxpost.expectation._general import smallness
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation._walk import BLOCK, Atomwise, Terms, by_atom, over_atoms, walk
 from jaxpost.families import AbstractCountFamily, Linear
@@ -19,6 +20,7 @@ from jaxpost.numerics import Split, log
 _MAX_DEVIATION = 400.0  # Wider sums are quicker to integrate.
 _MAX_SIGNAL = 2000.0  # k · tilt is rounded, which costs about 1e-16 of k over its deviation.
 _LOG_RANGE = 660.0
+_NEGLIGIBLE = 1e-15
 _BISECTIONS = 16
 
 
@@ -45,20 +47,24 @@ class Setting(NamedTuple):
     log_prior: Array
     steepness: Array
     """A bound on how fast the log of any atom's share can change with k; NaN at an edge."""
+    depth: Array
+    """How far below ψ, in logs, a derivative's terms can lie; ∞ if a component is dormant."""
     peak: Array = 0.0
     """Roughly where the terms peak, as a multiple of n."""
 
     def terms(self, n: Array) -> Terms:
         family, tilts = self.family, self.atoms.tilts
-        odds = family.odds(self.theta1)
+        odds, negligible = family.odds(self.theta1), _NEGLIGIBLE * jnp.exp(-self.depth)
         above, below = [Linear(family.base(n), family.slope)], [Linear(1.0, 1)]
         if self.law is None:
-            return Terms(odds, above, below, tilts)
+            return Terms(odds, above, below, tilts, negligible)
         rising, falling = family.predictive_odds(self.law, n)
-        return Terms(odds * family.odds(self.theta0), [*above, falling], [*below, rising], tilts)
+        return Terms(
+            odds * family.odds(self.theta0), [*above, falling], [*below, rising], tilts, negligible
+        )
 
 
-def setting(problem: Problem) -> Setting:
+def _setting(problem: Problem, order: int) -> Setting:
     family: Any = problem.family
     prior: Any = problem.prior
     measure = prior.measure(family)
@@ -77,7 +83,8 @@ def setting(problem: Problem) -> Setting:
         law = prior.law(theta0)
     apart = jnp.abs(jnp.log(family.odds(problem.theta1) / family.odds(theta0)))
     steepness = jnp.maximum(jnp.ptp(atoms.tilts), apart)
-    return Setting(family, law, atoms, theta0, problem.theta1, log_prior, steepness)
+    depth = -smallness(family, measure).min() if order else 0.0
+    return Setting(family, law, atoms, theta0, problem.theta1, log_prior, steepness, depth)
 
 
 def _peak(setting: Setting, n: Array) -> Array:
@@ -101,13 +108,13 @@ def _peak(setting: Setting, n: Array) -> Array:
     return lax.fori_loop(0, _BISECTIONS, halve, (jnp.zeros_like(reach), reach / 2))[0]
 
 
-def settings(problems: Problem, _: Array) -> Setting:
-    return jax.vmap(setting)(problems)
+def settings(problems: Problem, _: Array, order: int = 0) -> Setting:
+    return jax.vmap(lambda problem: _setting(problem, order))(problems)
 
 
-def settings_with_peaks(problems: Problem, n: Array) -> Setting:
-    found, largest = settings(problems, n), jnp.maximum(n.max(axis=1), 1.0)
-    return found._replace(peak=jax.vmap(_peak)(found, largest) / largest)
+def settings_with_peaks(problems: Problem, n: Array, order: int = 0) -> Setting:
+    found, largest = settings(problems, n, order), jnp.maximum(n.max(axis=1), 1.0)
+    return found._replace(peak=jax.vmap(_peak)(lax.stop_gradient(found), largest) / largest)
 
 
 def log_psi(settings: Setting, n: Array) -> Array:
@@ -124,14 +131,12 @@ def log_psi(settings: Setting, n: Array) -> Array:
         log_first += likelihood.times(setting.law).density().log
 
     statistic = family.statistic(setting.theta1, size)
-    headroom = _LOG_RANGE - BLOCK * setting.steepness
+    headroom = _LOG_RANGE - BLOCK * setting.steepness - setting.depth
     wanted = (headroom > 0) & (statistic.scale < _MAX_DEVIATION) & jnp.isfinite(log_first)
     wanted &= start <= _MAX_SIGNAL * jnp.maximum(statistic.scale, 1.0)
     offsets = jax.tree.map(lambda offset: offset - top, offsets)
     total = walk(setting.terms(size), offsets, start, statistic.high, wanted)
     log_total = log(total)
     logs = jnp.where(log_total < headroom, log_first + log_total, jnp.nan)
-    if setting.law is not None:
-        return jnp.where(n == 0, setting.log_prior, logs)
-    constant = (n == 0) | (setting.log_prior == -jnp.inf)
-    return jnp.minimum(jnp.where(constant, setting.log_prior, logs), 0.0)
+    constant = (n == 0) | ((setting.law is None) & (setting.log_prior == -jnp.inf))
+    return jnp.where(constant & (headroom > 0), setting.log_prior, logs)

@@ -8,7 +8,6 @@ q the posterior of θ0 and m the posterior mean, q drifts under θ1 at the rate
 where v is m(1 − m), m or σ². A step is that drift, averaged over the stages that it spans.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -78,9 +77,9 @@ def step_bounds(problem: Problem, n: Array) -> tuple[Array, Array, Array]:
     return low, high, log + target.prior.to_log()
 
 
-def drift_signs(problems: Problem, n: Array) -> Array:
-    """The sign of each step, or NaN, for (strips,) problems at (strips, 1) n."""
-    low, high, log = jax.vmap(step_bounds)(problems, n[:, 0])
+def drift_sign(problem: Problem, n: Array) -> Array:
+    """The sign of one step: 0 if it is proved level, and NaN if it is undecided."""
+    low, high, log = step_bounds(problem, n)
     level = jnp.where((low == 0) & (high == 0), 0.0, jnp.nan)
-    signs = jnp.where(low > 0, 1.0, jnp.where(high < 0, -1.0, level))
-    return jnp.where(log < jnp.inf, signs, jnp.nan)[:, None]
+    sign = jnp.where(low > 0, 1.0, jnp.where(high < 0, -1.0, level))
+    return jnp.where(log < jnp.inf, sign, jnp.nan)

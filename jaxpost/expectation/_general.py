@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.expectation._problem import Problem
+from jaxpost.families import AbstractFamily
 from jaxpost.numerics import Domain, Scaled, Split, integrate
 from jaxpost.priors import Measure
 
@@ -39,7 +40,8 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     target = measure.target(problem.theta0)
     size = jnp.maximum(n, 1.0)
     statistic = family.statistic(theta1, size)
-    clearance = _clearance(problem, measure)
+    clearance, small = _clearance(family, measure), smallness(family, measure)
+    depth = jnp.minimum(-order * jnp.where(small > -jnp.inf, small, 0.0).min(), _MAX_DEPTH)
 
     def expectation(dormant: list[Array]) -> Scaled:
         """E[Π D_c / L^(m + 1)] over the m components c that are named; −1 names none."""
@@ -65,9 +67,6 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             if len(measure.atoms):
                 at_edge = (c >= 0) & (clearance[c] == 0)
                 guess = jnp.where(at_edge, family.statistic(measure.atoms[c], size).guess, guess)
-        # A derivative in a small weight, or in an atom close to an edge, is large where ψ is small.
-        smallness = measure.weights.log + jnp.log(clearance)
-        faintest = jnp.where(jnp.isfinite(smallness), smallness, 0.0).min()
         return integrate(
             summand,
             statistic._replace(guess=guess),
@@ -75,15 +74,13 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             tolerance=tolerance(problem, statistic),
             channels=2 if dormant else 1,
             valley=jnp.where(concave, 0.0, 1e6),
-            depth=jnp.clip(-order * faintest, 0.0, _MAX_DEPTH),
+            depth=depth,
         )[-1]
 
     if order == 0:
         total = expectation([])
     else:
-        sleeping = ((measure.weights.factor == 0) | (clearance == 0)) & (
-            measure.weights.log > -jnp.inf
-        )
+        sleeping = small == -jnp.inf
         choices = jnp.append(-1, jnp.nonzero(sleeping, size=len(sleeping))[0])
         base = 1 + sleeping.sum()
         coefficients = np.array([(-1) ** m / math.comb(order, m) for m in range(order + 1)])
@@ -100,9 +97,18 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     return psi.where(~((target.prior.log == jnp.inf) & (psi.factor == 0)))
 
 
-def _clearance(problem: Problem, measure: Measure) -> Array:
+def smallness(family: AbstractFamily, measure: Measure) -> Array:
+    """For each component, the log of its weight times its clearance: −∞ if it can be dormant.
+
+    A derivative in the component can exceed its share of a term by the inverse of that product.
+    """
+    logs = jnp.minimum(measure.weights.to_log(), 0.0) + jnp.log(_clearance(family, measure))
+    return lax.stop_gradient(jnp.where(measure.weights.log == -jnp.inf, 0.0, logs))
+
+
+def _clearance(family: AbstractFamily, measure: Measure) -> Array:
     """Each component's distance, up to 1, from an end of the parameter space that θ can reach."""
-    space, atoms = problem.family.space, lax.stop_gradient(measure.atoms)
+    space, atoms = family.space, lax.stop_gradient(measure.atoms)
     distance = jnp.ones_like(atoms)
     if space.includes_low:
         distance = jnp.minimum(distance, atoms - space.low)

@@ -1,123 +1,93 @@
 """The choice of method. Every special pair of family and prior registers here."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array
 from jaxpost.expectation import _counts, _triangle
+from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._normal import normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._tiles import Method, for_device
 
-
-class Derivative(NamedTuple):
-    """What is wanted: log ψ or ψ, differentiated in each tuple of leaves in turn."""
-
-    leaves: tuple[tuple[int, ...], ...] = ()
-    of_log: bool = True
-
-    def shape(self, batch: Batch) -> tuple[int, ...]:
-        sizes = [batch.replace(leaves=[leaf]).parameters for leaf in batch.leaves]
-        return tuple(sum(sizes[i] for i in chosen) for chosen in self.leaves)
-
-
-def _jacobian(f: Callable[[Problem], Array], chosen: tuple[int, ...]) -> Callable[[Problem], Array]:
-    def jacobian(problem: Problem) -> Array:
-        leaves, structure = jax.tree.flatten(problem)
-        flat, unravel = ravel_pytree([leaves[i] for i in chosen])
-
-        def of_flat(flat: Array) -> Array:
-            changed = dict(zip(chosen, unravel(flat), strict=True))
-            return f(structure.unflatten(changed.get(i, leaf) for i, leaf in enumerate(leaves)))
-
-        return jax.jacfwd(of_flat)(flat)
-
-    return jacobian
-
-
-def _differentiate(
-    f: Callable[[Problem, Array], Array], problems: Problem, n: Array, derivative: Derivative
-) -> Array:
-    def strip(problem: Problem, n: Array) -> Array:
-        g = lambda problem: f(problem, n)  # noqa: E731
-        for chosen in derivative.leaves:
-            g = _jacobian(g, chosen)
-        return g(problem)
-
-    if len(n) == 1:  # Tracing loops under `vmap` is slow.
-        return strip(*jax.tree.map(lambda x: x[0], (problems, n)))[None]
-    return jax.vmap(strip)(problems, n)
-
-
-def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
-    def cell(problem: Problem, n: Array) -> Array:
-        psi = general_psi(problem, n, len(derivative.leaves))
-        if not derivative.leaves and problem.prior.is_discrete:
-            return jnp.minimum(psi.to_log(), 0.0)
-        return psi.to_log() if derivative.of_log else psi.to_float()
-
-    return _differentiate(cell, problems, n[:, 0], derivative)[:, None]
-
-
-def _normal(problems: Problem, n: Array, derivative: Derivative) -> Array:
-    def strip(problem: Problem, n: Array) -> Array:
-        return (
-            normal_log_psi(problem, n) if derivative.of_log else jnp.exp(normal_log_psi(problem, n))
-        )
-
-    return _differentiate(strip, problems, n, derivative)
-
-
-def general_strips(problem: Problem, components: int) -> int:
-    """How many cells the general evaluator takes at once; it waits for the slowest."""
-    return for_device(
-        1 if problem.prior.needs_quadrature(problem.family) or components > 256 else 8
-    )
-
-
-def _is_short(batch: Batch) -> bool:
-    """Whether every sum is known to be over a few trials."""
-    family = batch.problem.family
-    if not isinstance(family, families.Bernoulli) or not batch.problem.prior.is_discrete:
-        return False
-    return batch.short and batch.problem.prior.listed_atoms().shape[-1] <= 8
+_CELLS = 128  # XLA shares a larger tile among threads, which costs more than it gains.
 
 
 def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     """The methods for a batch, fastest first. The last settles whatever the others leave."""
-    problem, shape = batch.problem, derivative.shape(batch)
+    problem, shape, length = batch.problem, derivative.shape(batch), batch.n.shape[-1]
     family, prior = problem.family, problem.prior
-    length = batch.n.shape[-1]
-    width = 1 if length < 4 else 16 if length < 512 else 128
+    width = 1 if length < 4 else 16 if length < 512 else _CELLS
+    strips = for_device(_CELLS) // width
+
+    def tuned(prepare: Callable[..., Any], compute: Callable[..., Array], *tiling: int) -> Method:
+        width, strips, tiles = tiling
+        if derivative.order == 0:
+            return Method(compute, width, strips, tiles, prepare=prepare)
+        return Method(
+            _tuned_gradient, width, strips, tiles // 8, (prepare, compute, derivative), shape
+        )
 
     if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
-        return [Method(_normal, width, for_device(1024) // width, 16, (derivative,), shape)]
-    general = Method(
-        _general, 1, general_strips(problem, batch.parameters), 16, (derivative,), shape
-    )
-    walkable = prior.is_discrete or (
-        isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family)
-    )
-    if isinstance(family, families.AbstractCountFamily) and walkable and not derivative.leaves:
-        walk = Method(
-            _counts.log_psi,
-            width,
-            for_device(128) // width,
-            128,
-            prepare=_counts.settings_with_peaks,
-        )
-        if not _is_short(batch):
-            return [walk, general]
-        width = 8 if length <= 8 else -(-length // 64) * 64
-        return [
-            Method(_triangle.log_psi, width, for_device(128), 8, prepare=_counts.settings),
-            walk,
-            general,
-        ]
-    return [general]
+        return [Method(_normal, width, 8 * strips, 16, (derivative,), shape)]
+
+    methods = [Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape)]
+    conjugate = isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family)
+    counts = isinstance(family, families.AbstractCountFamily) and (prior.is_discrete or conjugate)
+    if counts and derivative.order <= 1:
+        methods.insert(0, tuned(_counts.settings_with_peaks, _counts.log_psi, width, strips, 128))
+        if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
+            width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
+            strips = for_device(_CELLS if derivative.order == 0 else _CELLS // 4)
+            methods.insert(0, tuned(_counts.settings, _triangle.log_psi, width, strips, 8))
+    return methods
+
+
+def general_strips(batch: Batch, derivative: Derivative) -> int:
+    """How many cells the general evaluator takes at once; it waits for the slowest."""
+    problem = batch.problem
+    heavy = problem.prior.needs_quadrature(problem.family) or batch.parameters > 256
+    return for_device(1 if heavy or derivative.order else 8)
+
+
+def each_cell(problems: Problem, n: Array, f: Callable[[Problem, Array], Array]) -> Array:
+    """Map a function of one problem and one n over a tile of width 1."""
+    if len(n) == 1:  # Loops take long to trace under `vmap`.
+        return f(*jax.tree.map(lambda x: x[0], (problems, n[:, 0])))[None, None]
+    return jax.vmap(f)(problems, n[:, 0])[:, None]
+
+
+def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
+    def cell(problem: Problem, n: Array) -> Array:
+        psi = general_psi(problem, n, derivative.order)
+        return psi.to_log() if derivative.of_log else psi.to_float()
+
+    return derivative.of(lambda problems: each_cell(problems, n, cell), problems)
+
+
+def _normal(problems: Problem, n: Array, derivative: Derivative) -> Array:
+    def tile(problems: Problem) -> Array:
+        log_psi = jax.vmap(normal_log_psi)(problems, n)
+        return log_psi if derivative.of_log else jnp.exp(log_psi)
+
+    return derivative.of(tile, problems)
+
+
+def _tuned_gradient(
+    problems: Problem,
+    n: Array,
+    prepare: Callable[..., Any],
+    compute: Callable[..., Array],
+    derivative: Derivative,
+) -> Array:
+    def tile(problems: Problem) -> Array:
+        log_psi = compute(prepare(problems, n, order=1), n)
+        return log_psi if derivative.of_log else jnp.exp(log_psi)
+
+    gradient = derivative.of(tile, problems)
+    return jnp.where(jnp.isfinite(gradient), gradient, jnp.nan)

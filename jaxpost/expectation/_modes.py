@@ -8,8 +8,9 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, whole
+from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
-from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
 from jaxpost.expectation._steps import step_signs

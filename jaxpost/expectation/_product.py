@@ -16,9 +16,10 @@ from jaxpost._arrays import Array, namespace
 from jaxpost.expectation._counts import settings
 from jaxpost.expectation._loops import write_blocks
 from jaxpost.expectation._problem import Batch
-from jaxpost.numerics import Split, log
+from jaxpost.numerics import Split, log, log1p
 
 _MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
+_MAX_EXPONENT = 12_000.0  # The rounding of k · tilt is this many times 1e-16.
 _MAX_ATOMS = 64
 _MIN_SIDE = 24
 _MAX_SIDE = 256
@@ -35,7 +36,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
     setting = settings(rows.problem, n)
     family: Any = jax.tree.map(lambda x: x[0], setting.family)
     bases, tilts, drifts = map(jnp.transpose, setting.atoms)
-    log_heads, log_tails = jnp.log(theta1), jnp.log1p(-theta1)
+    log_heads, log_tails = jnp.log(theta1), log1p(-theta1)
     counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
 
     def at(n: Array) -> Array:
@@ -63,6 +64,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
     short = family.base(n) <= _MAX_TRIALS
     log_psi = log(lax.map(at, jnp.where(short, n, 0.0))) - 2 * _LOG_LIFT
     usable = short[:, None, None] & (theta1 > 0) & (theta1 < 1) & (log_psi > _LOG_LEAST)
+    usable &= family.base(n)[:, None, None] * jnp.abs(tilts).max(axis=0)[:, None] < _MAX_EXPONENT
     return jnp.where(usable, jnp.minimum(log_psi, 0.0), jnp.nan).transpose(1, 2, 0)
 
 

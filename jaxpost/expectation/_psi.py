@@ -11,8 +11,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index, whole
+from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
-from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
 from jaxpost.expectation._tiles import complete, slab_size
@@ -117,7 +118,7 @@ def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
 def _values(batch: Batch, derivative: Derivative) -> Array:
     """The batch's shape, then n, then an axis for each derivative."""
     xp, extra = namespace(batch), derivative.shape(batch)
-    methods = choose_methods(batch, derivative)
+    methods = choose_methods(batch, derivative if extra else Derivative())
     out = empty(xp, (batch.size, batch.n.shape[-1], *extra))
     known = None
     if out.size and not extra and is_grid(batch):
@@ -126,7 +127,11 @@ def _values(batch: Batch, derivative: Derivative) -> Array:
     def slab(rows: Array) -> Array:
         start = xp.full((len(rows), *out.shape[1:]), np.nan) if known is None else known[rows]
         values = complete(methods, batch.take(rows), start)
-        return values if extra or derivative.of_log else xp.exp(values)
+        if extra:
+            return values
+        # Rounding must not lift a probability above 1.
+        values = xp.minimum(values, 0.0) if batch.problem.prior.is_discrete else values
+        return values if derivative.of_log else xp.exp(values)
 
     if out.size:
         everything = known is None or not derivative.of_log
@@ -147,7 +152,7 @@ def _(derivative: Derivative, primals: tuple[Batch], tangents: tuple[Any]) -> tu
     (batch,), (change,) = primals, tangents
     if not isinstance(change.n, SymbolicZero):
         raise ValueError("n is a whole number, so psi has no derivative in it")
-    if len(derivative.leaves) == MAX_DERIVATIVE_ORDER:
+    if derivative.order == MAX_DERIVATIVE_ORDER:
         raise ValueError(f"psi has derivatives up to order {MAX_DERIVATIVE_ORDER} only")
     chosen = tuple(i for i, leaf in enumerate(change.leaves) if not isinstance(leaf, SymbolicZero))
     value = _differentiable(batch, derivative)

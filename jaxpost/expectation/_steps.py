@@ -3,9 +3,10 @@
 import numpy as np
 
 from jaxpost._arrays import Array, namespace
-from jaxpost.expectation._drift import drift_signs
+from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._drift import drift_sign
 from jaxpost.expectation._loops import write_rows
-from jaxpost.expectation._methods import Derivative, choose_methods, general_strips
+from jaxpost.expectation._methods import choose_methods, each_cell, general_strips
 from jaxpost.expectation._problem import Batch
 from jaxpost.expectation._tiles import Method, complete
 from jaxpost.priors import AbstractPrior, nearest_atom
@@ -73,5 +74,5 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
             by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs
         )
 
-    drift = Method(drift_signs, 1, general_strips(problem, batch.parameters), 16)
+    drift = Method(each_cell, 1, general_strips(batch, Derivative()), 16, (drift_sign,))
     return complete([drift], batch.replace(n=batch.n[:, :-1]), signs, usable)

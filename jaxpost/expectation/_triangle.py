@@ -14,10 +14,11 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.expectation._counts import Setting
-from jaxpost.expectation._problem import SHORT_N
-from jaxpost.numerics import log
+from jaxpost.expectation._problem import SHORT_N, Batch
+from jaxpost.numerics import divide, log, log1p
 
 ROWS = 8
+_MOST_ATOMS = 8
 _BLOCK = 16
 _LOG_RANGE = 690.0
 
@@ -28,13 +29,18 @@ def _pascal() -> np.ndarray:
     return np.array([[math.comb(n, k) for k in range(size + _BLOCK)] for n in range(size)], float)
 
 
+def suits(batch: Batch) -> bool:
+    prior = batch.problem.prior
+    return batch.short and prior.is_discrete and prior.listed_atoms().shape[-1] <= _MOST_ATOMS
+
+
 def log_psi(setting: Setting, n: Array) -> Array:
     """log ψ at (strips, width) n, which is the same for every strip."""
     sizes = n[0]
     # The term is choose(n, k) / Σ_j exp(base_j + k · tilt_j + n · drift_j).
     bases = list(setting.atoms.bases.T)
     tilts = list(setting.atoms.tilts.T - jnp.log(setting.family.odds(setting.theta1)))
-    drifts = list(setting.atoms.drifts.T - jnp.log1p(-setting.theta1))
+    drifts = list(setting.atoms.drifts.T - log1p(-setting.theta1))
     steps = [jnp.exp(tilt) for tilt in tilts]
     firsts = np.arange(0, SHORT_N + 1, _BLOCK)[:, None]
     leaps = [jnp.exp(firsts * tilt) for tilt in tilts]
@@ -50,7 +56,7 @@ def log_psi(setting: Setting, n: Array) -> Array:
             parts = [head * leap[block] for head, leap in zip(heads, leaps, strict=True)]
             counts = lax.dynamic_slice_in_dim(choose, block * _BLOCK, _BLOCK, axis=1)
             for i in range(_BLOCK):
-                total += counts[:, i, None] / functools.reduce(jnp.add, parts)
+                total += divide(counts[:, i, None], functools.reduce(jnp.add, parts))
                 parts = [part * step for part, step in zip(parts, steps, strict=True)]
             return total
 
@@ -68,4 +74,4 @@ def log_psi(setting: Setting, n: Array) -> Array:
         return (_LOG_RANGE - jnp.where(base > -1e300, jnp.abs(base), 0.0)) / steepest
 
     longest = functools.reduce(jnp.minimum, jax.tree.map(reach, bases, tilts, drifts))
-    return jnp.where(sizes[:, None] < longest, jnp.minimum(log(psi), 0.0), jnp.nan).T
+    return jnp.where((sizes[:, None] < longest) & (setting.depth < jnp.inf), log(psi), jnp.nan).T

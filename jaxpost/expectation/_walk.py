@@ -5,8 +5,9 @@ of terms is unrolled into one expression, which XLA turns into one vectorised lo
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -15,10 +16,9 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.families import Linear
-from jaxpost.numerics import log
+from jaxpost.numerics import divide, log
 
 BLOCK = 32
-_NEGLIGIBLE = 1e-15
 _MAX_BLOCKS = 200
 _UNROLLED_ATOMS = 8
 _CHAINS = 4
@@ -30,16 +30,18 @@ Atomwise: TypeAlias = Any
 class Terms(NamedTuple):
     """The log-concave terms t(k) = p(k) / Σ_j exp(offsets_j + (k − start) · tilts_j).
 
-    p(k + 1) / p(k) is `odds` times the product of `above` over the product of `below`.
+    p(k + 1) / p(k) is `odds` times the product of `above` over the product of `below`. The walk stops at
+    a term that is `negligible` times the sum.
     """
 
     odds: Array
     above: list[Linear]
     below: list[Linear]
     tilts: Atomwise
+    negligible: Array
 
     def ratio(self, k: Array) -> Array:
-        above, below = (math.prod(a + b * k for a, b in side) for side in (self.above, self.below))
+        above, below = (math.prod(line.at(k) for line in side) for side in (self.above, self.below))
         return self.odds * above / below
 
 
@@ -55,9 +57,48 @@ def over_atoms(operation: Callable[[Array, Array], Array], x: Atomwise) -> Array
     return x.sum(axis=0) if operation is jnp.add else x.max(axis=0)
 
 
-def _power_of_two(x: Array) -> Array:
-    bits = lax.bitcast_convert_type(jnp.maximum(jnp.abs(x), 1.0), jnp.int64)
-    return lax.bitcast_convert_type(bits & (0x7FF << 52), jnp.float64)
+class _Factor(NamedTuple):
+    """A `Linear` along the walk, times a power of two that keeps it near 1 and exact."""
+
+    first: Array
+    change: Array
+    extra: Array
+    scale: Array
+
+    @staticmethod
+    def of(forward: Linear, backward: Linear, start: Array, up: Array) -> "_Factor":
+        """Going down, the ratio is inverted and starts from the term below."""
+        first = jnp.where(
+            up, forward._replace(extra=None).at(start), backward._replace(extra=None).at(start - 1)
+        )
+        extra = None if forward.extra is None else jnp.where(up, forward.extra, backward.extra)
+        size = jnp.maximum(jnp.abs(first if extra is None else first + extra), 1.0)
+        bits = lax.bitcast_convert_type(size, jnp.int64) & (0x7FF << 52)
+        scale = 1 / lax.bitcast_convert_type(bits, jnp.float64)
+        change = jnp.where(up, forward.slope, -backward.slope)
+        return _Factor(
+            first * scale, change * scale, None if extra is None else extra * scale, scale
+        )
+
+    def values(self, done: Array, count: int) -> Iterator[Array]:
+        whole = self.first + done * self.change
+        for _ in range(count):
+            yield whole if self.extra is None else whole + self.extra
+            whole += self.change
+
+
+def _products(factors: list[_Factor], done: Array, count: int, guard: bool = False) -> list[Array]:
+    """The running products of all the factors, over `count` steps from step `done`."""
+    columns = zip(*(factor.values(done, count) for factor in factors), strict=True)
+    steps = (functools.reduce(jnp.multiply, column) for column in columns)
+    guarded = (jnp.where(step == 0, 1.0, step) if guard else step for step in steps)
+    return list(itertools.accumulate(guarded, jnp.multiply))
+
+
+def _block_product(factors: list[_Factor], done: Array) -> Array:
+    # XLA would compute this a second time in any case, and short chains overlap.
+    count = BLOCK // _CHAINS
+    return math.prod(_products(factors, done + i * count, count)[-1] for i in range(_CHAINS))
 
 
 def _mixtures(heads: Atomwise, steps: Atomwise, gain: Array) -> list[Array]:
@@ -84,41 +125,18 @@ def _one_way(
     direction = jnp.where(up, 1.0, -1.0)
     gain = jnp.where(up, terms.odds, 1 / terms.odds)
 
-    def oriented(forward: list[Linear], backward: list[Linear]) -> list[tuple[Array, Array]]:
-        """Each factor's first value and its change; powers of two keep them in range, and exact."""
-        factors = []
-        for (a, b), (c, d) in zip(forward, backward, strict=True):
-            value = jnp.where(up, a + b * start, c + d * (start - 1))
-            scale = 1 / _power_of_two(value)
-            factors.append((value * scale, jnp.where(up, b, -d) * scale, scale))
-        return factors
-
-    above, below = oriented(terms.above, terms.below), oriented(terms.below, terms.above)
-    gain *= math.prod(scale for *_, scale in below) / math.prod(scale for *_, scale in above)
+    pairs = list(zip(terms.above, terms.below, strict=True))
+    above = [_Factor.of(top, bottom, start, up) for top, bottom in pairs]
+    below = [_Factor.of(bottom, top, start, up) for top, bottom in pairs]
+    gain *= math.prod(factor.scale for factor in below) / math.prod(
+        factor.scale for factor in above
+    )
     steps, log_gain = (
         jax.tree.map(lambda tilt: jnp.exp(direction * tilt), terms.tilts),
         BLOCK * log(gain),
     )
     # Past the end of the range the numerator is 0, but a denominator may reach 0 too.
-    may_vanish = any(slope > 0 for _, slope in terms.above) or len(terms.above) > 1
-
-    def products(
-        factors: list[tuple[Array, ...]], done: Array, count: int, guard: bool
-    ) -> list[Array]:
-        values = [value + done * change for value, change, _ in factors]
-        running: list[Array] = [1.0]
-        for _ in range(count):
-            factor = functools.reduce(jnp.multiply, values)
-            running.append(running[-1] * (jnp.where(factor == 0, 1.0, factor) if guard else factor))
-            values = [value + change for value, (_, change, _) in zip(values, factors, strict=True)]
-        return running[1:]
-
-    def whole_product(factors: list[tuple[Array, ...]], done: Array) -> Array:
-        # XLA would compute this a second time in any case, and short chains overlap.
-        count = BLOCK // _CHAINS
-        return math.prod(
-            products(factors, done + i * count, count, False)[-1] for i in range(_CHAINS)
-        )
+    may_vanish = terms.above[0].slope > 0 or len(pairs) > 1
 
     def heads_at(done: Array, log_p: Array) -> Atomwise:
         return jax.tree.map(
@@ -128,19 +146,21 @@ def _one_way(
     def block(state: tuple) -> tuple:
         done, log_p, total, heads, active = state
         tops, bottoms = (
-            products(above, done, BLOCK, False),
-            products(below, done, BLOCK, may_vanish),
+            _products(above, done, BLOCK),
+            _products(below, done, BLOCK, may_vanish),
         )
         cells = zip(tops, bottoms, _mixtures(heads, steps, gain), strict=True)
         part = functools.reduce(
-            jnp.add, (top / (bottom * mixture) for top, bottom, mixture in cells)
+            jnp.add, (divide(top, bottom * mixture) for top, bottom, mixture in cells)
         )
         total += jnp.where(active > 0, part, 0.0)
-        log_p += log_gain + log(whole_product(above, done) / whole_product(below, done))
+        log_p += log_gain + log(divide(_block_product(above, done), _block_product(below, done)))
         done += BLOCK
         heads = heads_at(done, log_p)
         going = (
-            (done < room) & ~(_NEGLIGIBLE * total * over_atoms(jnp.add, heads) >= 1) & (total > 0)
+            (done < room)
+            & ~(terms.negligible * total * over_atoms(jnp.add, heads) >= 1)
+            & (total > 0)
         )
         return done, log_p, total, heads, jnp.where(going, active, 0.0)
 

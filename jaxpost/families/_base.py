@@ -26,20 +26,21 @@ class Space(NamedTuple):
         above = theta >= self.low if self.includes_low else theta > self.low
         return above & (theta <= self.high if self.includes_high else theta < self.high)
 
-    @property
-    def is_line(self) -> bool:
-        return self.low == -jnp.inf and self.high == jnp.inf
-
     def __str__(self) -> str:
         opening, closing = "(["[self.includes_low], ")]"[self.includes_high]
         return f"{opening}{show(self.low)}, {show(self.high)}{closing}"
 
 
 class Linear(NamedTuple):
-    """intercept + slope · k, where the slope is −1, 0 or 1."""
+    """(intercept + slope · k) + extra, in whole numbers but for `extra`, which may be tiny."""
 
     intercept: Array
     slope: int
+    extra: Array = None
+
+    def at(self, k: Array) -> Array:
+        whole = self.intercept + self.slope * k
+        return whole if self.extra is None else whole + self.extra
 
 
 class Stages(NamedTuple):

@@ -31,7 +31,7 @@ class AbstractTrials(AbstractCountFamily):
         return theta / (1 - theta)
 
     def predictive_odds(self, prior: BetaKernel, n: Array) -> tuple[Linear, Linear]:
-        return Linear(prior.successes, 1), Linear(prior.failures + (self.base(n) - 1), -1)
+        return Linear(0.0, 1, prior.successes), Linear(self.base(n) - 1, -1, prior.failures)
 
     def statistic(self, theta: Array, n: Array) -> Domain:
         trials = self.base(n)

@@ -21,7 +21,7 @@ class Geometric(AbstractCountFamily):
         return 1 - theta
 
     def predictive_odds(self, prior: BetaKernel, n: Array) -> tuple[Linear, Linear]:
-        return Linear(prior.failures, 1), Linear(prior.successes + prior.failures + n, 1)
+        return Linear(0.0, 1, prior.failures), Linear(n, 1, prior.successes + prior.failures)
 
     def statistic(self, theta: Array, n: Array) -> Domain:
         return Domain(0.0, jnp.inf, n * (1 - theta) / theta, jnp.sqrt(n * (1 - theta)) / theta)

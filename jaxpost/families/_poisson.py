@@ -21,7 +21,7 @@ class Poisson(AbstractCountFamily):
         return theta
 
     def predictive_odds(self, prior: GammaKernel, n: Array) -> tuple[Linear, Linear]:
-        return Linear(prior.count, 1), Linear(prior.exposure + n, 0)
+        return Linear(0.0, 1, prior.count), Linear(n, 0, prior.exposure)
 
     def statistic(self, theta: Array, n: Array) -> Domain:
         return Domain(0.0, jnp.inf, n * theta, jnp.sqrt(n * theta))

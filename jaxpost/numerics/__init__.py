@@ -1,12 +1,15 @@
 """Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
 
+from jaxpost.numerics._features import find_features
 from jaxpost.numerics._integrate import Domain, Integrand, integrate
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
 from jaxpost.numerics._special import (
     NEAR,
+    divide,
     gamma_density,
     log,
+    log1p,
     log1p_gap,
     log_quotient,
     minus_product,
@@ -21,10 +24,13 @@ __all__ = [
     "Node",
     "Scaled",
     "Split",
+    "divide",
+    "find_features",
     "gamma_density",
     "integrate",
     "integrate_interval",
     "log",
+    "log1p",
     "log1p_gap",
     "log_quotient",
     "minus_product",

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost._arrays import EPSILON, Array
 from jaxpost.numerics._integrate import Domain, integrate
 from jaxpost.numerics._scaled import Scaled, Split
+from jaxpost.numerics._special import log
 
 _LOG_NEAREST = -640.0
 _LOG_FARTHEST = 300.0
@@ -36,7 +37,7 @@ class _Chart(NamedTuple):
     def distances(self, x: Array) -> tuple[Array, Array, Array]:
         """The distance from `start`, the distance to `stop`, and log |dθ/dx|."""
         logit = x - self.log_length
-        bend = jnp.where(logit < -750, 0.0, jax.nn.softplus(logit))
+        bend = jnp.where(logit < -750, 0.0, jnp.where(logit > 40, logit, log(1 + jnp.exp(logit))))
         return jnp.exp(x - bend), jnp.exp(self.log_length - bend), x - 2 * bend
 
     def coordinate(self, theta: Array) -> Array:
@@ -73,15 +74,16 @@ def integrate_interval(
     *,
     tolerance: float,
     channels: int = 1,
+    exact_decays: tuple[Array, ...] = (),
     log_remainder: Callable[[Array, Array], Array] | None = None,
 ) -> Scaled:
     """Integrate over a range with at least one finite end. A divergent integral gives ∞.
 
     `f` returns channels as an `Integrand` does, and need not be unimodal. `log_remainder(a, b)`
-    bounds the log of the integral from a to b, which is then known to be finite.
+    bounds the log of the integral from a to b, which is then known to be finite. `exact_decays`
+    may hold the powers of the distance that the integral vanishes like at the two ends.
     """
-    empty = ~(domain.low < domain.high)
-    low, high = jnp.where(empty, 0.0, domain.low), jnp.where(empty, 1.0, domain.high)
+    low, high = domain.low, domain.high
     upward, bounded = low > -jnp.inf, high - low < jnp.inf
     chart = _Chart(
         start=jnp.where(upward, low, high),
@@ -92,12 +94,15 @@ def integrate_interval(
     last = lax.stop_gradient(jnp.where(bounded, 2 * chart.log_length - _LOG_NEAREST, _LOG_FARTHEST))
 
     def integrand(x: Split) -> Scaled:
-        return (f(chart.node(x)) * Scaled(chart.distances(x.value)[2])).where(~empty)
+        return f(chart.node(x)) * Scaled(chart.distances(x.value)[2])
 
     def beyond(x: Split, direction: Array) -> Array:
         assert log_remainder is not None
         here, onward = chart.from_end(x.value).value, direction * chart.sign > 0
-        return log_remainder(jnp.where(onward, here, low), jnp.where(onward, high, here))
+        slack = 1e-12 * jnp.abs(here)  # More than its rounding, which may exceed a peak's width.
+        return log_remainder(
+            jnp.where(onward, here - slack, low), jnp.where(onward, high, here + slack)
+        )
 
     margin = jnp.minimum(domain.scale, (high - low) / 2)
     guess = chart.coordinate(jnp.clip(domain.guess, low + margin, high - margin))
@@ -105,7 +110,7 @@ def integrate_interval(
     scale = jnp.minimum(domain.scale * jnp.exp(-chart.distances(guess)[2]), 1.0)
     body = integrate(
         integrand,
-        Domain(jnp.where(empty, last, _LOG_NEAREST), last, guess, scale),
+        Domain(_LOG_NEAREST, last, guess, scale),
         lattice=False,
         tolerance=tolerance,
         channels=channels,
@@ -117,13 +122,30 @@ def integrate_interval(
     inward = _TAIL_STEP * jnp.arange(3.0)
     probes = integrand(Split(jnp.concatenate([_LOG_NEAREST + inward, last - inward])))
     logs = probes.log.reshape(2, 3)
-    decay, earlier = (jnp.diff(logs) / _TAIL_STEP).T
+    decays = jnp.diff(logs) / _TAIL_STEP
+    noise = 8 * EPSILON * jnp.maximum(jnp.abs(logs[:, :1]), 700) / _TAIL_STEP
+    for end, exact in enumerate(exact_decays):
+        agrees = (jnp.abs(decays - exact) < 10 * noise) & (jnp.arange(2)[:, None] == end)
+        decays, noise = (
+            jnp.where(agrees, exact, decays),
+            jnp.where(agrees.all(axis=1, keepdims=True), 0.0, noise),
+        )
+    decay, earlier, noise = *decays.T, noise[:, 0]
     log_tails = jnp.where(
-        decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, 1e-12)), -jnp.inf
+        decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, noise)), -jnp.inf
     )
     tails = Scaled(log_tails, probes.factor[:, ::3]).relative_to(body.log)
-    drift = tails[0] * jnp.abs(1 - earlier / decay) > 100 * tolerance * (body.factor[0] + tails[0])
-    log = jnp.where(drift.any(), jnp.nan, body.log)
+
+    ends = jnp.abs(jnp.stack([chart.start, chart.stop]))
+    doubt = jnp.where(
+        (ends > 0) & (ends < 1e-260), 1.0, (jnp.abs(earlier - decay) + noise / 8) / jnp.abs(decay)
+    )
+    unsettled = tails[0] * jnp.minimum(doubt, 1.0) > 30 * (
+        tolerance + EPSILON * jnp.abs(body.log)
+    ) * (body.factor[0] + tails[0])
+    log_scale = jnp.where(unsettled.any(), jnp.nan, body.log)
     if log_remainder is None:
-        log = jnp.where(((decay < 1e-12) & (logs[:, 0] > -jnp.inf)).any(), jnp.inf, log)
-    return Scaled(log, body.factor + tails.sum(axis=-1))
+        # A level end whose logarithm is huge may be level only to within rounding.
+        level = (decay < noise) & (noise < 1e-9) | (decay < -noise)
+        log_scale = jnp.where(level.any(), jnp.inf, log_scale)
+    return Scaled(log_scale, body.factor + tails.sum(axis=-1))

@@ -9,10 +9,10 @@ from jaxpost._arrays import Array
 from jaxpost.numerics._panel import NODES
 from jaxpost.numerics._scaled import Split
 
-_MAX_ROUNDS = 120
-_steps = np.arange(NODES) - NODES // 2
-# Half a scale apart at the centre, and 10^60 scales out at the ends.
-_FIRST_ROUND = np.sinh(0.45 * _steps + 130 * (_steps / (NODES // 2 - 1)) ** 9)
+_MAX_ROUNDS = 600
+_BLIND_ROUNDS = 12
+# Under half a scale apart at the centre, and some 400 scales out at the ends.
+_SPREAD = np.sinh(0.45 * (np.arange(NODES) - NODES // 2))
 
 
 def concave_ceiling(nodes: Array, logs: Array) -> Array:
@@ -28,9 +28,13 @@ def concave_ceiling(nodes: Array, logs: Array) -> Array:
 
 
 class Search(NamedTuple):
-    """A zoom on the best of a row of nodes, until its neighbours are nearly as high."""
+    """A row of nodes that widens until it holds a peak, and then zooms in on it.
+
+    It reaches no farther than it must, since a function may be unreliable absurdly far out.
+    """
 
     rounds: Array
+    widening: Array
     done: Array
     place: Split
     """The best node so far."""
@@ -44,23 +48,43 @@ class Search(NamedTuple):
     def around(guess: Array, scale: Array) -> "Search":
         nothing = jnp.array(-jnp.inf)
         place = Split(guess, jnp.zeros(()))
-        return Search(jnp.array(0), jnp.array(False), place, scale * _FIRST_ROUND, nothing, nothing)
+        return Search(
+            jnp.array(0),
+            jnp.array(True),
+            jnp.array(False),
+            place,
+            scale * _SPREAD,
+            nothing,
+            nothing,
+        )
 
     def refine(self, offsets: Array, logs: Array, ceiling: Array, lattice: bool) -> "Search":
-        """The next round, given the logs at sorted `offsets` and their `concave_ceiling`."""
+        """The next round, from the logs at `self.offsets` as clipped, and their `concave_ceiling`."""
         top = logs.max()
         best = offsets[jnp.argmin(jnp.where(logs == top, jnp.abs(offsets), jnp.inf))]
         # Clipping and rounding repeat nodes, so neighbours are found by value.
         left = jnp.where(offsets < best, offsets, offsets[0]).max()
         right = jnp.where(offsets > best, offsets, offsets[-1]).min()
         drop = top - jnp.where((offsets >= left) & (offsets <= right), logs, top).min()
-        resolution = 2.0 if lattice else 1e-15 * jnp.abs(best)
-        done = (top == -jnp.inf) | (drop < 4 + 1e-14 * jnp.abs(top)) | (right - left <= resolution)
-        done |= ((self.rounds > 0) & (ceiling < top + 0.01)) | (self.rounds >= _MAX_ROUNDS)
-
         area = (jnp.diff(offsets) * jnp.exp(jnp.minimum(logs[:-1], logs[1:]) - top)).sum()
-        log_area = jnp.fmax(self.log_area, top + jnp.log(area))
+
+        # Only a row that is still widening has a rim, and a rim that was clipped is an end.
+        rim, clipped = self.offsets[:: NODES - 1], offsets[:: NODES - 1]
+        open_rim = (jnp.abs(clipped) >= jnp.abs(rim) - 0.5 * lattice) & self.widening
+        blind = (top == -jnp.inf) & (self.rounds < _BLIND_ROUNDS)
+        widening = (open_rim & (blind | (best == clipped))).any()
+
+        rounded = drop < 4 + 1e-14 * jnp.abs(top)
+        cliff = (self.rounds > 0) & (ceiling < top + 0.01) & (area > 0.005 * (right - left))
+        finest = right - left <= (2.0 if lattice else 1e-15 * jnp.abs(best))
+        done = ~widening & ((top == -jnp.inf) | rounded | cliff | finest) | (
+            self.rounds >= _MAX_ROUNDS
+        )
+
+        log_area = top + jnp.log(jnp.where(area > 0, area, 1.0 if lattice else right - left))
         origin = self.place.origin + best
         shift = origin - self.place.origin
         following = left - shift + (right - left) * np.linspace(0, 1, NODES)
-        return Search(self.rounds + 1, done, Split(origin, best - shift), following, top, log_area)
+        following = jnp.where(widening, rim[1] * _SPREAD / 2, following)
+        place = Split(origin, best - shift)
+        return Search(self.rounds + 1, widening, done, place, following, top, log_area)

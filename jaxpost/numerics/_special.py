@@ -1,10 +1,11 @@
 """Special functions that keep their digits where the textbook forms cancel."""
 
+import functools
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
@@ -15,15 +16,30 @@ NEAR = 0.25
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ARTANH_SERIES = tuple(2 / (2 * i + 1) for i in range(10))
 _STIRLING_FROM = 10
+_RISING_FACTORIAL = tuple(np.poly(-np.arange(_STIRLING_FROM))[::-1].tolist())
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    total = coefficients[-1]
+# Each rule for a derivative below is much shorter than the one JAX would derive, and so is the
+# time that a Hessian takes to compile.
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    total = jnp.full_like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+@_polynomial.defjvp
+def _(
+    coefficients: tuple[float, ...], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    slopes = tuple(i * coefficient for i, coefficient in enumerate(coefficients))[1:]
+    return _polynomial(coefficients, *primals), _polynomial(slopes, *primals) * tangents[0]
 
 
 def nonzero(x: Array) -> Array:
@@ -31,10 +47,14 @@ def nonzero(x: Array) -> Array:
     return jnp.where(x == 0, 1.0, x)
 
 
+@jax.custom_jvp
 def log1p_gap(r: Array) -> Array:
     """r − log(1 + r) for |r| ≤ `NEAR`, by the series of 2 artanh(r / (2 + r))."""
     v = r / (2 + r)
-    return v * (r - v * v * _polynomial([2 / (2 * i + 3) for i in range(9)], v * v))
+    return v * (r - v * v * _polynomial(_ARTANH_SERIES[1:], v * v))
+
+
+log1p_gap.defjvps(lambda change, _, r: change * (r / (1 + r)))
 
 
 @jax.custom_jvp
@@ -44,7 +64,7 @@ def log(x: Array) -> Array:
     exponent = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
     v = (mantissa - 1) / (mantissa + 1)
-    series = v * _polynomial([2 / (2 * i + 1) for i in range(10)], v * v)
+    series = v * _polynomial(_ARTANH_SERIES, v * v)
     value = series + exponent.astype(jnp.int32) * math.log(2)
     return jnp.where(
         (x > 0) & (x < jnp.inf), value, jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
@@ -54,24 +74,50 @@ def log(x: Array) -> Array:
 log.defjvps(lambda change, _, x: change / x)
 
 
+def log1p(r: Array) -> Array:
+    """log(1 + r). XLA's is out by 25 units in the last place near |r| = 0.4."""
+    return jnp.where(jnp.abs(r) < NEAR, r - log1p_gap(r), log(1 + r))
+
+
 def log_quotient(x: Array, y: Array) -> Array:
     """log(x / y), also where the quotient is out of range."""
     quotient = x / y
     in_range = (quotient > 1e-100) & (quotient < 1e100)
-    return jnp.log(jnp.where(in_range, quotient, x)) - jnp.where(in_range, 0.0, jnp.log(y))
+    return log(jnp.where(in_range, quotient, x)) - jnp.where(in_range, 0.0, log(y))
+
+
+@jax.custom_jvp
+def divide(x: Array, y: Array) -> Array:
+    """x / y. JAX's own rule for its derivative squares y, and so gives 0 above 1e154."""
+    return x / y
+
+
+@divide.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (x, y), (dx, dy) = primals, tangents
+    inverse = divide(1.0, y)
+    quotient = x * inverse
+    return quotient, dx * inverse - quotient * (dy * inverse)
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
     # Masking the bits, unlike Veltkamp's splitting, is immune to fused multiply-adds.
-    bits = lax.bitcast_convert_type(lax.stop_gradient(jnp.asarray(x, float)), jnp.int64)
+    bits = lax.bitcast_convert_type(jnp.asarray(x, float), jnp.int64)
     high = lax.bitcast_convert_type(bits & -(1 << 27), jnp.float64)
     return high, x - high
 
 
+@jax.custom_jvp
 def minus_product(c: Array, x: Array, y: Array) -> Array:
     """c − x·y, without rounding the product first."""
     (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
     return c - x_high * y_high - x_high * y_low - x_low * y_high - x_low * y_low
+
+
+@minus_product.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (_, x, y), (dc, dx, dy) = primals, tangents
+    return minus_product(*primals), dc - dx * y - x * dy
 
 
 def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:
@@ -84,15 +130,14 @@ def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:
     raised = jnp.where(large, shape, shape + _STIRLING_FROM)
     inverse = 1 / raised
     constant = _LOG_ROOT_TWO_PI + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
-    small = jnp.minimum(shape, _STIRLING_FROM)
-    rising = math.prod((small + i for i in range(1, _STIRLING_FROM)), start=small)
+    rising = _polynomial(_RISING_FACTORIAL, jnp.where(shape < _STIRLING_FROM, shape, 1.0))
 
     # Logarithms are most of the cost, so the two forms share three.
     ratio = x * inverse
     in_range = (ratio > 1e-100) & (ratio < 1e100)
-    log_x = jnp.log(nonzero(x))
-    log_shape = jnp.log(raised)
-    log_other = jnp.log(jnp.where(large, jnp.where(in_range, ratio, 1.0), rising))
+    log_x = log(nonzero(x))
+    log_shape = log(raised)
+    log_other = log(jnp.where(large, jnp.where(in_range, ratio, 1.0), rising))
 
     log_ratio = jnp.where(in_range, log_other, log_x - log_shape)
     r = -excess * inverse

@@ -34,6 +34,10 @@ class AbstractConjugate(AbstractContinuous):
     @abc.abstractmethod
     def is_conjugate(self, family: AbstractFamily) -> bool: ...
 
+    def end_powers(self) -> tuple[Array, ...]:
+        """The p for which the mass within a distance d of an end goes as d^p."""
+        return ()
+
     def needs_quadrature(self, family: AbstractFamily) -> bool:
         return not self.is_conjugate(family)
 
@@ -46,8 +50,7 @@ class AbstractConjugate(AbstractContinuous):
         pivot = lax.stop_gradient(
             jnp.where(inside.low < inside.high, jnp.clip(mean, *inside), mean)
         )
-        may_span_line = family.space.is_line and self.support().low == -jnp.inf
-        slab = IntegratedSlab(_KernelShape(self.profile(pivot), width), inside, may_span_line)
+        slab = IntegratedSlab(_KernelShape(self.profile(pivot), width, self.end_powers()), inside)
         if window is None:
             return Measure.of_slab(slab)
         return Measure.of_slab(slab, slab.log_area + self.law(pivot).density().log)
@@ -73,6 +76,15 @@ class ConjugateSlab(AbstractSlab):
 class _KernelShape(AbstractShape):
     kernel: AbstractKernel
     width: Array
+    decays: tuple[Array, ...]
+
+    def cuts(self, window: Window) -> Array:
+        pivot = self.kernel.pivot
+        remote = jnp.minimum(pivot - window.low, window.high - pivot) > 1e9 * self.width
+        return jnp.where(remote, pivot, jnp.nan)[None]
+
+    def exact_decays(self) -> tuple[Array, ...]:
+        return self.decays
 
     def __call__(self, node: Node) -> Scaled:
         return self.kernel.ratio(node.point)
@@ -96,6 +108,9 @@ class Beta(AbstractConjugate):
 
     def support(self) -> Window:
         return Window(0.0, 1.0)
+
+    def end_powers(self) -> tuple[Array, ...]:
+        return self.a, self.b
 
     def is_conjugate(self, family: AbstractFamily) -> bool:
         return family.kernel is BetaKernel
@@ -127,6 +142,9 @@ class Gamma(AbstractConjugate):
 
     def support(self) -> Window:
         return Window(0.0, jnp.inf)
+
+    def end_powers(self) -> tuple[Array, ...]:
+        return (self.shape,)
 
     def is_conjugate(self, family: AbstractFamily) -> bool:
         return family.kernel is GammaKernel

@@ -38,7 +38,7 @@ class Flat(AbstractContinuous):
     def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
         if window is None:
             return Measure.of_slab(_FlatSlab())
-        slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window), may_span_line=False)
+        slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window))
         return Measure.of_slab(slab, slab.log_area)
 
 

@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -26,23 +25,47 @@ class AbstractShape(eqx.Module):
     def tolerance(self) -> float:
         return 3e-13
 
-    def breakpoints(self) -> Array:
+    def cuts(self, window: Window) -> Array:
+        """Where to divide the window. Points that are NaN or outside it are ignored."""
         return jnp.zeros(0)
 
     def centre_and_width(self) -> tuple[Array, Array]:
         """Where to start looking for its mass."""
         return 0.0, 1.0
 
+    def exact_decays(self) -> tuple[Array, ...]:
+        """Any known p for which the mass within a distance d of an end goes as d^p."""
+        return ()
 
-def _integrate_pieces(
-    f: Callable[[Node], Scaled], edges: Array, centre_and_width: tuple[Array, Array], **options: Any
+
+def _integrate(
+    shape: AbstractShape,
+    edges: Array,
+    weight: Callable[[Node], Scaled],
+    centre_and_width: tuple[Array, Array],
+    channels: int = 1,
+    log_remainder: Callable[[Array, Array], Array] | None = None,
 ) -> Scaled:
-    def piece(ends: tuple[Array, Array]) -> Scaled:
-        return integrate_interval(f, Domain(*ends, *lax.stop_gradient(centre_and_width)), **options)
+    """The integral of shape · weight, piece by piece. The last edge may be repeated."""
 
-    pieces = lax.map(piece, (edges[:-1], edges[1:]))
-    top = lax.stop_gradient(Scaled(pieces.log, pieces.factor[:, 0]).live_log.max())
-    return Scaled(top, Scaled(pieces.log[:, None], pieces.factor).relative_to(top).sum(axis=0))
+    def integrand(node: Node) -> Scaled:
+        log, factor = (weighted := weight(node)).log + shape(node).to_log(), weighted.factor
+        return Scaled(log, jnp.broadcast_to(factor, (channels, len(log))))
+
+    def add_piece(i: Array, total: Scaled) -> Scaled:
+        piece = integrate_interval(
+            integrand,
+            Domain(edges[i], edges[i + 1], *lax.stop_gradient(centre_and_width)),
+            tolerance=shape.tolerance,
+            channels=channels,
+            exact_decays=shape.exact_decays(),
+            log_remainder=log_remainder,
+        )
+        top = lax.stop_gradient(jnp.maximum(total[0].live_log, piece[0].live_log))
+        return Scaled(top, total.relative_to(top) + piece.relative_to(top))
+
+    nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
+    return lax.fori_loop(0, (edges < edges[-1]).sum(), add_piece, nothing)
 
 
 class IntegratedSlab(AbstractSlab):
@@ -53,20 +76,15 @@ class IntegratedSlab(AbstractSlab):
     log_area: Array
     """−∞ if the window holds none of the shape, and ∞ if it is not integrable."""
 
-    def __init__(self, shape: AbstractShape, window: Window, may_span_line: bool) -> None:
+    def __init__(self, shape: AbstractShape, window: Window) -> None:
         low, high = window
-        cuts = shape.breakpoints()
-        if may_span_line:  # Each piece needs a finite end.
-            cuts = jnp.append(cuts, jnp.where((low == -jnp.inf) & (high == jnp.inf), 0.0, low))
-        cuts = jnp.where(cuts <= low, low, jnp.where(cuts >= high, high, cuts))
-        self.shape = shape
-        self.edges = jnp.hstack([low, jnp.sort(cuts), high])
-
-        def integrand(node: Node) -> Scaled:
-            return Scaled(shape(node).to_log(), jnp.ones((1, len(node.point.offset))))
-
-        area = _integrate_pieces(
-            integrand, self.edges, shape.centre_and_width(), tolerance=shape.tolerance
+        # Each piece needs a finite end, and its points are only as fine as their distance from it.
+        cuts = jnp.append(shape.cuts(window), jnp.where(low < -1e3, 0.0, jnp.nan))
+        cuts = jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high))
+        cuts = jnp.sort(jnp.where(cuts == jnp.append(cuts[1:], high), high, cuts))
+        self.shape, self.edges = shape, jnp.hstack([low, cuts, high])
+        area = _integrate(
+            shape, self.edges, lambda node: Scaled(0.0, jnp.ones((1, 1))), shape.centre_and_width()
         )
         self.log_area = jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
 
@@ -81,22 +99,15 @@ class IntegratedSlab(AbstractSlab):
         def moments(kernel: AbstractKernel) -> Scaled:
             mode, width = kernel.mode_and_width()
 
-            def integrand(node: Node) -> Scaled:
+            def weight(node: Node) -> Scaled:
                 powers = jnp.stack([node.point.minus(kernel.pivot) ** i for i in range(count)])
-                return Scaled((self.shape(node) * kernel.ratio(node.point)).to_log(), powers)
+                return Scaled(kernel.ratio(node.point).to_log(), powers)
 
             def log_remainder(low: Array, high: Array) -> Array:
                 highest = kernel.ratio(Split(jnp.clip(mode, low, high))).log
                 return jnp.where((low <= mode) & (mode <= high), jnp.inf, highest + self.log_area)
 
-            return _integrate_pieces(
-                integrand,
-                self.edges,
-                (mode, width),
-                tolerance=self.shape.tolerance,
-                channels=count,
-                log_remainder=log_remainder,
-            )
+            return _integrate(self.shape, self.edges, weight, (mode, width), count, log_remainder)
 
         size = jnp.shape(likelihood.excess)
         return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))

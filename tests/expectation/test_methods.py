@@ -7,7 +7,8 @@ from oracles import assert_accurate, ball_log_psi, bernoulli_psi, continuous_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._methods import Derivative, choose_methods
+from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
 from jaxpost.expectation._tiles import run
@@ -163,3 +164,32 @@ def test_proposition_3(rng, kind):
     (first, second, _), log_weights = prior.atoms.T, np.log(prior.weights[:, :2])
     forward = jp.log_psi(COUNTS[kind], prior, first, second, n) - log_weights[:, :1]
     assert_accurate(forward, jp.log_psi(COUNTS[kind], prior, second, first, n) - log_weights[:, 1:])
+
+
+@pytest.mark.parametrize(("rate", "theta1"), [(1e6, 1e-15), (1, 1e-22), (1, 1e-200), (1e-3, 1e30)])
+def test_exponential_data_far_from_theta0(rate, theta1):
+    both = 1 + theta1
+    exact = np.log(theta1 * (rate**2 / both + 2 * rate / both**2 + 2 / both**3)) - rate
+    assert_accurate(jp.log_psi(families.Exponential(), priors.Gamma(1, rate), 1, theta1, 1), exact)
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "geometric", "gamma"])
+def test_tuned_gradients(rng, kind):
+    n = np.array([0, 1, 2, 40, 255])
+    if kind == "gamma":
+        shape, rate, theta0, theta1 = draw(rng, "poisson", (PROBLEMS, 4)).T
+        problem = Problem.of(families.Poisson(), priors.Gamma(shape, rate), theta0, theta1)
+    else:
+        prior = discrete(rng, kind, 3)
+        problem = Problem.of(COUNTS[kind], prior, prior.atoms[:, 0], draw(rng, kind, PROBLEMS))
+    batch = Batch.of(problem, n.astype(float)).take(np.arange(PROBLEMS))
+    methods = choose_methods(batch, Derivative(((0, 1, 2, 3),)))
+    *tuned, general = (run(method, batch, np.ones((PROBLEMS, len(n)), bool)) for method in methods)
+    assert tuned
+    # Each derivative is in the log of its parameter, or of its complement, to compare like with like.
+    x = np.column_stack(batch.leaves)
+    units = (x if kind == "gamma" else np.where(x < 1, x * (1 - x), x))[:, None]
+    for values in tuned:
+        settled = ~np.isnan(values).any(axis=-1)
+        assert settled[: PROBLEMS // 2].mean() > 0.7
+        assert_accurate((values * units)[settled], (general * units)[settled], 1e-9)

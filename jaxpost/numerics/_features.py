@@ -1,0 +1,48 @@
+"""Find the narrow features of a function, which an adaptive rule could step over."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array
+
+_POINTS = 8192
+_MOST = 64
+_UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
+_STENCIL = 5
+# On an infinite range, points are under 0.5% apart at distances from 10⁻⁶, or 0.02 on a line, to 10⁶.
+_HALF_LINE = 10.0 ** (12 * _UNIT - 6)
+_LINE = 0.02 * np.sinh(18.5 * (2 * _UNIT - 1))
+
+
+def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, known: Array) -> Array:
+    """The places of the sharpest jumps, kinks and bumps that are not `known`, padded with NaN.
+
+    They are the local peaks of the fourth difference of log f on a fine grid.
+    """
+    half_line = jnp.where(low > -jnp.inf, low + _HALF_LINE, high - _HALF_LINE[::-1])
+    grid = jnp.where((low > -jnp.inf) | (high < jnp.inf), half_line, _LINE)
+    grid = lax.stop_gradient(jnp.where(high - low < jnp.inf, low + (high - low) * _UNIT, grid))
+    logs = lax.stop_gradient(log_f(grid))
+    present = jnp.isfinite(logs)
+    # Where f ends is a jump like any other.
+    roughness = jnp.fmax(jnp.abs(jnp.diff(logs, 4)), jnp.abs(jnp.diff(present * 1.0, 4)))
+    roughness = jnp.where(jnp.isinf(roughness), 1.0, roughness)
+    size = jnp.where(present, jnp.abs(logs), 0.0) + jnp.abs(
+        jnp.gradient(logs) * grid / jnp.gradient(grid)
+    )
+    rough = roughness > 1e-9 + 1e-14 * jnp.nan_to_num(size[2:-2], posinf=0.0)
+
+    reach = _STENCIL // 2
+    count = len(roughness) - 2 * reach
+    middle = slice(reach, reach + count)
+    peak = rough[middle]
+    for shift in range(1, reach + 1):
+        peak &= roughness[middle] > roughness[reach - shift :][:count]
+        peak &= roughness[middle] >= roughness[reach + shift :][:count]
+    before, places, after = grid[:count], grid[2 * reach :][:count], grid[-count:]
+    peak &= ~((before <= known[:, None]) & (known[:, None] <= after)).any(axis=0)
+    strength, index = lax.top_k(jnp.where(peak, roughness[middle], 0.0).astype(jnp.float32), _MOST)
+    return jnp.where(strength > 0, places[index], jnp.nan)

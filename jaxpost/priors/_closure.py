@@ -1,0 +1,78 @@
+"""A user's function as a pytree."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import core
+from jax.extend.core import Literal, Var
+
+from jaxpost._arrays import Array, is_traced, require_x64
+from jaxpost._validation import unbatched_field
+
+_SCALAR = jax.ShapeDtypeStruct((), np.float64)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    """A traced function. Equal programs share compiled code, whichever closure they came from."""
+
+    jaxpr: Any = dataclasses.field(compare=False, repr=False)
+    text: str = dataclasses.field(repr=False)
+    code: Any  # The text omits rules for derivatives, so it alone could confuse two functions.
+
+
+def _lift_literals(jaxpr: Any) -> tuple[Any, list[Array]]:
+    """Turn the floats written into a jaxpr into further inputs."""
+    lifted = {}
+
+    def lift(atom: Any) -> Any:
+        if not isinstance(atom, Literal) or atom.aval.dtype != np.float64:
+            return atom
+        variable = Var(atom.aval)
+        lifted[variable] = np.asarray(atom.val, np.float64)
+        return variable
+
+    equations = [equation.replace(invars=[*map(lift, equation.invars)]) for equation in jaxpr.eqns]
+    return jaxpr.replace(invars=[*jaxpr.invars, *lifted], eqns=equations), list(lifted.values())
+
+
+class Closure(eqx.Module):
+    """A function of one number, as it was when given. The values that it captured are its leaves.
+
+    So they can be traced, batched and differentiated, and new ones need no compilation.
+    """
+
+    program: _Program = eqx.field(static=True)
+    constants: list[Array] = unbatched_field()
+    literals: list[Array] = unbatched_field()
+
+    def __init__(self, name: str, function: Callable[[Array], Array]) -> None:
+        require_x64()
+        if not callable(function):
+            raise ValueError(f"{name} must be a function, but it is {function!r:.80}")
+        # A new lambda, because JAX's cache would not see that a global had changed.
+        closed = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(_SCALAR)
+        if shape := closed.out_avals[0].shape:
+            raise ValueError(
+                f"{name} must map a number to a number, but it gave shape {shape}; "
+                "use jax.vmap for a batch of functions"
+            )
+        jaxpr, self.literals = _lift_literals(closed.jaxpr)
+        self.constants = [x if is_traced(x) else np.asarray(x) for x in closed.consts]
+        types = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype),
+            (self.constants, _SCALAR, *self.literals),
+        )
+        text = jax.jit(lambda *args: core.eval_jaxpr(jaxpr, *args)).lower(*types).as_text()
+        self.program = _Program(jaxpr, text, getattr(function, "__code__", type(function)))
+
+    def __call__(self, x: Array) -> Array:
+        def one(x: Array) -> Array:
+            return core.eval_jaxpr(self.program.jaxpr, self.constants, x, *self.literals)[0]
+
+        return jnp.vectorize(one)(jnp.asarray(x, float))
