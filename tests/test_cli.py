@@ -14,7 +14,10 @@ import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost.cli import main
 
-FLAGS = "--family bernoulli --atoms 1/5,0.5,0.85 --weights 2000,1,1000 --theta0 0.2 --theta1 1/2 --n-max 40"
+FLAGS = (
+    "--family bernoulli --atoms 1/5,0.5,0.85 --weights 2000,1,1000 "
+    "--theta0 0.2 --theta1 1/2 --n-max 40"
+)
 FILE = ROOT / "examples" / "figure2.toml"
 MODES = [2, 4, 6, 11, 13, 15, 17, 19]
 LOG_PSI = next(case["log_psi"][:41] for case in reference("psi") if case["name"] == "figure2")

@@ -80,7 +80,7 @@ def _setting(problem: Problem, order: int) -> Setting:
             jnp.where(absent, -1e300, measure.weights.to_log() - log_prior), tilts, drifts
         )
     else:
-        law = prior.law(theta0)
+        law = measure.slabs[0].law(family.likelihood(theta0, 0.0, Split(0.0)))
     apart = jnp.abs(jnp.log(family.odds(problem.theta1) / family.odds(theta0)))
     steepness = jnp.maximum(jnp.ptp(atoms.tilts), apart)
     depth = -smallness(family, measure).min() if order else 0.0

@@ -37,9 +37,8 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
         return [Method(_normal, width, 8 * strips, 16, (derivative,), shape)]
 
     methods = [Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape)]
-    conjugate = isinstance(prior, priors.Beta | priors.Gamma) and prior.is_conjugate(family)
-    counts = isinstance(family, families.AbstractCountFamily) and (prior.is_discrete or conjugate)
-    if counts and derivative.order <= 1:
+    simple = prior.is_discrete or prior.is_conjugate(family)
+    if isinstance(family, families.AbstractCountFamily) and simple and derivative.order <= 1:
         methods.insert(0, tuned(_counts.settings_with_peaks, _counts.log_psi, width, strips, 128))
         if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
             width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64

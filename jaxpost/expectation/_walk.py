@@ -30,8 +30,8 @@ Atomwise: TypeAlias = Any
 class Terms(NamedTuple):
     """The log-concave terms t(k) = p(k) / Σ_j exp(offsets_j + (k − start) · tilts_j).
 
-    p(k + 1) / p(k) is `odds` times the product of `above` over the product of `below`. The walk stops at
-    a term that is `negligible` times the sum.
+    p(k + 1) / p(k) is `odds` times the product of `above` over the product of `below`. The walk
+    stops at a term that is `negligible` times the sum.
     """
 
     odds: Array

@@ -12,7 +12,7 @@ _POINTS = 8192
 _MOST = 64
 _UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
 _STENCIL = 5
-# On an infinite range, points are under 0.5% apart at distances from 10⁻⁶, or 0.02 on a line, to 10⁶.
+# On an infinite range, points are under 0.5% apart, out to a distance of 10⁶.
 _HALF_LINE = 10.0 ** (12 * _UNIT - 6)
 _LINE = 0.02 * np.sinh(18.5 * (2 * _UNIT - 1))
 
@@ -31,7 +31,7 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
     roughness = jnp.fmax(jnp.abs(jnp.diff(logs, 4)), jnp.abs(jnp.diff(present * 1.0, 4)))
     roughness = jnp.where(jnp.isinf(roughness), 1.0, roughness)
     size = jnp.where(present, jnp.abs(logs), 0.0) + jnp.abs(
-        jnp.gradient(logs) * grid / jnp.gradient(grid)
+        jnp.diff(logs, append=0.0) * grid / jnp.diff(grid, append=jnp.inf)
     )
     rough = roughness > 1e-9 + 1e-14 * jnp.nan_to_num(size[2:-2], posinf=0.0)
 

@@ -119,14 +119,16 @@ def integrate(
         panel_top = logs.max()
         log_top = jnp.maximum(march.log_top, panel_top)
         values = length * terms.relative_to(log_top)
-        area = values @ rule.weights
+        area = (values * rule.weights).sum(axis=-1)
         total = _scaled_total(march).relative_to(log_top)
         known = width(search) * jnp.fmax(jnp.exp(search.log_height - log_top), 1e-12)
         known = lax.stop_gradient(jnp.maximum(total[0], known)) * jnp.exp(-depth)
 
         noise = _NOISE * jnp.where(panel_top == -jnp.inf, 0.0, jnp.abs(panel_top))
         allowed = (tolerance + noise) * jnp.maximum(known, area[0])
-        error = jnp.abs(rule.tail @ values[0]).max()
+        error = functools.reduce(
+            jnp.maximum, (jnp.abs((row * values[0]).sum()) for row in rule.tail)
+        )
         faint = ~(length * jnp.exp(ceiling - log_top) > tolerance * known)
         resolved = ~(error > allowed) & ~(ceiling > panel_top + 2 + noise)
         shortest = length <= jnp.maximum(NODES * spacing, 4 * EPSILON * jnp.abs(march.position))

@@ -59,7 +59,7 @@ class Search(NamedTuple):
         )
 
     def refine(self, offsets: Array, logs: Array, ceiling: Array, lattice: bool) -> "Search":
-        """The next round, from the logs at `self.offsets` as clipped, and their `concave_ceiling`."""
+        """The next round, from the logs at the clipped `offsets` and their `concave_ceiling`."""
         top = logs.max()
         best = offsets[jnp.argmin(jnp.where(logs == top, jnp.abs(offsets), jnp.inf))]
         # Clipping and rounding repeat nodes, so neighbours are found by value.

@@ -28,10 +28,12 @@ _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 3603
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    # Two interleaved Horner chains overlap in the processor, where one would stall it.
+    def horner(coefficients: tuple[float, ...]) -> Array:
+        return functools.reduce(lambda total, c: total * square + c, reversed(coefficients))
+
+    square = x * x
+    return horner(coefficients[::2]) + x * horner(coefficients[1::2])
 
 
 @_polynomial.defjvp

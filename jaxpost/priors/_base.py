@@ -49,7 +49,11 @@ class AbstractPrior(AbstractValidated):
 
     def needs_quadrature(self, family: AbstractFamily) -> bool:
         """Whether its marginal with this family has no closed form."""
-        return not self.is_discrete
+        return not (self.is_discrete or self.is_conjugate(family))
+
+    def is_conjugate(self, family: AbstractFamily) -> bool:
+        """Whether it is one density, of the same shape as this family's likelihood."""
+        return False
 
     def listed_atoms(self) -> Array:
         """Every atom, of any weight, along the last axis. Those truncated away are NaN."""

@@ -31,7 +31,7 @@ def _lift_literals(jaxpr: Any) -> tuple[Any, list[Array]]:
     lifted = {}
 
     def lift(atom: Any) -> Any:
-        if not isinstance(atom, Literal) or atom.aval.dtype != np.float64:
+        if not isinstance(atom, Literal) or getattr(atom.aval, "dtype", None) != np.float64:
             return atom
         variable = Var(atom.aval)
         lifted[variable] = np.asarray(atom.val, np.float64)

@@ -13,7 +13,7 @@ from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKerne
 from jaxpost.numerics import Node, Scaled, Split
 from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
-from jaxpost.priors._measure import AbstractSlab, Measure
+from jaxpost.priors._measure import AbstractConjugateSlab, Measure
 
 _TINY = 1e-280
 
@@ -31,19 +31,13 @@ class AbstractConjugate(AbstractContinuous):
     def mean_and_width(self) -> tuple[Array, Array]:
         """The mean, kept off the ends of the support, and roughly the standard deviation."""
 
-    @abc.abstractmethod
-    def is_conjugate(self, family: AbstractFamily) -> bool: ...
-
     def end_powers(self) -> tuple[Array, ...]:
         """The p for which the mass within a distance d of an end goes as d^p."""
         return ()
 
-    def needs_quadrature(self, family: AbstractFamily) -> bool:
-        return not self.is_conjugate(family)
-
     def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
         if window is None and self.is_conjugate(family):
-            return Measure.of_slab(ConjugateSlab(self))
+            return Measure.of_slab(_ConjugateSlab(self))
         inside = self.support().meet(window)
         mean, width = lax.stop_gradient(self.mean_and_width())
         # Measured from inside the window, the shape keeps its digits however far out that is.
@@ -56,21 +50,17 @@ class AbstractConjugate(AbstractContinuous):
         return Measure.of_slab(slab, slab.log_area + self.law(pivot).density().log)
 
 
-class ConjugateSlab(AbstractSlab):
-    """With a conjugate likelihood, marginal = likelihood · prior / posterior, at any θ."""
-
+class _ConjugateSlab(AbstractConjugateSlab):
     prior: AbstractConjugate
 
     def density(self, theta: Array) -> Scaled:
         return self.prior.law(theta).density()
 
-    def log_marginal(self, likelihood: AbstractKernel) -> Array:
-        update = likelihood.update(self.prior.law(likelihood.pivot))
-        return update.log_likelihood + update.prior.density().log - update.posterior.density().log
+    def law(self, likelihood: AbstractKernel) -> AbstractKernel:
+        return self.prior.law(likelihood.pivot)
 
-    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
-        update = likelihood.update(self.prior.law(likelihood.pivot))
-        return update.shift, update.shift_size
+    def log_density(self, law: AbstractKernel) -> Array:
+        return law.density().log
 
 
 class _KernelShape(AbstractShape):

@@ -11,7 +11,7 @@ from jaxpost.kernels import AbstractKernel
 from jaxpost.numerics import Node, Scaled
 from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
-from jaxpost.priors._measure import AbstractSlab, Measure
+from jaxpost.priors._measure import AbstractConjugateSlab, Measure
 
 
 class Flat(AbstractContinuous):
@@ -21,8 +21,8 @@ class Flat(AbstractContinuous):
     def is_proper(self) -> bool:
         return False
 
-    def needs_quadrature(self, family: AbstractFamily) -> bool:
-        return False
+    def is_conjugate(self, family: AbstractFamily) -> bool:
+        return True
 
     def support(self) -> Window:
         return Window(-jnp.inf, jnp.inf)
@@ -42,17 +42,15 @@ class Flat(AbstractContinuous):
         return Measure.of_slab(slab, slab.log_area)
 
 
-class _FlatSlab(AbstractSlab):
+class _FlatSlab(AbstractConjugateSlab):
     def density(self, theta: Array) -> Scaled:
         return Scaled(jnp.zeros(()))
 
-    def log_marginal(self, likelihood: AbstractKernel) -> Array:
-        update = likelihood.update(likelihood.flat())
-        return update.log_likelihood - update.posterior.density().log
+    def law(self, likelihood: AbstractKernel) -> AbstractKernel:
+        return likelihood.flat()
 
-    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
-        update = likelihood.update(likelihood.flat())
-        return update.shift, update.shift_size
+    def log_density(self, law: AbstractKernel) -> Array:
+        return 0.0
 
 
 class _Level(AbstractShape):

@@ -40,6 +40,28 @@ class AbstractSlab(eqx.Module):
         """The posterior mean less the pivot, and the size of the terms that made it."""
 
 
+class AbstractConjugateSlab(AbstractSlab):
+    """A density whose posterior is known: marginal = likelihood · prior / posterior, at any θ."""
+
+    @abc.abstractmethod
+    def law(self, likelihood: AbstractKernel) -> AbstractKernel:
+        """Its parameters, at the likelihood's pivot."""
+
+    @abc.abstractmethod
+    def log_density(self, law: AbstractKernel) -> Array:
+        """Its log density at the pivot of `law`."""
+
+    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+        update = likelihood.update(self.law(likelihood))
+        return (
+            update.log_likelihood + self.log_density(update.prior) - update.posterior.density().log
+        )
+
+    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+        update = likelihood.update(self.law(likelihood))
+        return update.shift, update.shift_size
+
+
 class Target(NamedTuple):
     """θ0 as the prior sees it."""
 

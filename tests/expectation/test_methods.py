@@ -186,10 +186,11 @@ def test_tuned_gradients(rng, kind):
     methods = choose_methods(batch, Derivative(((0, 1, 2, 3),)))
     *tuned, general = (run(method, batch, np.ones((PROBLEMS, len(n)), bool)) for method in methods)
     assert tuned
-    # Each derivative is in the log of its parameter, or of its complement, to compare like with like.
+    # Each derivative is put in the units of its parameter, to compare like with like.
     x = np.column_stack(batch.leaves)
     units = (x if kind == "gamma" else np.where(x < 1, x * (1 - x), x))[:, None]
     for values in tuned:
         settled = ~np.isnan(values).any(axis=-1)
         assert settled[: PROBLEMS // 2].mean() > 0.7
-        assert_accurate((values * units)[settled], (general * units)[settled], 1e-9)
+        scale = np.broadcast_to(units, values.shape)[settled]
+        assert_accurate(values[settled] * scale, general[settled] * scale, 1e-9)

@@ -83,7 +83,8 @@ def test_equal_thetas_never_give_a_mode(rng):
     atoms[::2, 1] = atoms[::2, 0] + 1e-13
     prior = priors.Discrete(atoms, 10 ** rng.uniform(-100, 0, (200, 3)))
     found = jp.modes(BERNOULLI, prior, atoms[:, 0], atoms[:, 0], 700)
-    assert not (found.count.any() or found.undecided.any() or found.is_minimum.any())
+    assert not np.any([found.count, found.undecided])
+    assert not found.is_minimum.any()
 
 
 @pytest.mark.parametrize(
