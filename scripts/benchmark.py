@@ -105,11 +105,18 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     assert worst < TOLERANCE
 
     name = f"{count} priors × {count} θ1" if grid else f"{count:,} problems"
-    return (
-        f"| {name}, n ≤ {n_max:,} | {numba_seconds / seconds:.2f} | {versus_plain} "
-        f"| {numba_seconds / jit_seconds:.2f} | {len(ours) / seconds:,.0f} | {first - seconds:.1f} s "
-        f"| {memory:,.0f} ({ours.nbytes / 1e6:,.0f}) | {worst:.0e} | {numba_wrong:.0%} |"
-    )
+    cells = [
+        f"{name}, n ≤ {n_max:,}",
+        f"{numba_seconds / seconds:.2f}",
+        versus_plain,
+        f"{numba_seconds / jit_seconds:.2f}",
+        f"{len(ours) / seconds:,.0f}",
+        f"{first - seconds:.1f} s",
+        f"{memory:,.0f} ({ours.nbytes / 1e6:,.0f})",
+        f"{worst:.0e}",
+        f"{numba_wrong:.0%}",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def other_cases(count: int, n_max: int, seed: int) -> dict[str, tuple[int, Callable[[], Any]]]:
@@ -169,8 +176,8 @@ def in_new_process(f: Callable[..., str], *arguments: Any) -> None:
 
 
 def describe() -> str:
-    device = jax.devices()[0].device_kind
-    return f"jax {jax.__version__}, {device}, {multiprocessing.cpu_count()} cores, {platform.machine()}"
+    device, cores = jax.devices()[0].device_kind, multiprocessing.cpu_count()
+    return f"jax {jax.__version__}, {device}, {cores} {platform.machine()} cores"
 
 
 def main() -> None:

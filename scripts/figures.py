@@ -22,6 +22,7 @@ def main() -> None:
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     for ax, (title, problem) in zip(figure.subplots(1, 3), FIGURES.items(), strict=True):
         jp.plot.psi(*problem, ax=ax).set(title=title, ylabel=r"$\psi(n)$")
+        ax.locator_params(axis="x", nbins=5)
     figure.savefig(picture, dpi=100)
 
 

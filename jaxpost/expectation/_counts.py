@@ -17,7 +17,7 @@ from jaxpost.expectation._walk import BLOCK, Atomwise, Terms, by_atom, over_atom
 from jaxpost.families import AbstractCountFamily, Linear
 from jaxpost.numerics import Split, log
 
-_MAX_DEVIATION = 400.0  # Wider sums are quicker to integrate.
+_MAX_DEVIATION = 1200.0  # Wider sums are quicker to integrate.
 _MAX_SIGNAL = 2000.0  # k · tilt is rounded, which costs about 1e-16 of k over its deviation.
 _LOG_RANGE = 660.0
 _NEGLIGIBLE = 1e-15

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpost import families, priors
-from jaxpost._arrays import Array
+from jaxpost._arrays import Array, is_traced
 from jaxpost.expectation import _counts, _triangle
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._general import general_psi
@@ -15,7 +15,11 @@ from jaxpost.expectation._normal import normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._tiles import Method, for_device
 
-_CELLS = 128  # XLA shares a larger tile among threads, which costs more than it gains.
+# XLA shares each operation on a large tile among its threads. That is the only way to use them
+# under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
+_CELLS, _TRACED_CELLS = 128, 2048
+_CURVES, _TRACED_CURVES = 128, 256
+_CELLS_PER_CALL = 16_384
 
 
 def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
@@ -23,27 +27,28 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     problem, shape, length = batch.problem, derivative.shape(batch), batch.n.shape[-1]
     family, prior = problem.family, problem.prior
     width = 1 if length < 4 else 16 if length < 512 else _CELLS
-    strips = for_device(_CELLS) // width
+    if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
+        return [Method(_normal, width, for_device(1024) // width, 16, (derivative,), shape)]
+
+    methods = [Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape)]
+    simple = prior.is_discrete or prior.is_conjugate(family)
+    if not (isinstance(family, families.AbstractCountFamily) and simple and derivative.order <= 1):
+        return methods
 
     def tuned(prepare: Callable[..., Any], compute: Callable[..., Array], *tiling: int) -> Method:
         width, strips, tiles = tiling
         if derivative.order == 0:
             return Method(compute, width, strips, tiles, prepare=prepare)
-        return Method(
-            _tuned_gradient, width, strips, tiles // 8, (prepare, compute, derivative), shape
-        )
+        return Method(_tuned_gradient, width, strips, 8, (prepare, compute, derivative), shape)
 
-    if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
-        return [Method(_normal, width, 8 * strips, 16, (derivative,), shape)]
-
-    methods = [Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape)]
-    simple = prior.is_discrete or prior.is_conjugate(family)
-    if isinstance(family, families.AbstractCountFamily) and simple and derivative.order <= 1:
-        methods.insert(0, tuned(_counts.settings_with_peaks, _counts.log_psi, width, strips, 128))
-        if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
-            width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
-            strips = for_device(_CELLS if derivative.order == 0 else _CELLS // 4)
-            methods.insert(0, tuned(_counts.settings, _triangle.log_psi, width, strips, 8))
+    share = is_traced(batch) and derivative.order == 0 and batch.parameters <= 64
+    cells = _TRACED_CELLS if share else _CELLS
+    tiling = width, for_device(cells) // width, _CELLS_PER_CALL * (1 + 3 * share) // cells
+    methods.insert(0, tuned(_counts.settings_with_peaks, _counts.log_psi, *tiling))
+    if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
+        width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
+        curves = _TRACED_CURVES if share else _CURVES // 4 if derivative.order else _CURVES
+        methods.insert(0, tuned(_counts.settings, _triangle.log_psi, width, for_device(curves), 8))
     return methods
 
 

@@ -70,19 +70,21 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
     width, runs = method.width, -(-length // method.width)
     padding = (0, 0), (0, runs * width - length)
     n = xp.pad(batch.n, padding, mode="edge").reshape(-1, runs, width)
-    # Strips are ordered by n first, so that those in a tile take about as long as each other.
-    needed = xp.pad(pending, padding).reshape(problems, runs, width).any(axis=-1).T.ravel()
+    # A tile waits for its slowest strip, so it takes a part of one long curve, or else like n.
+    by_problem = runs >= 2 * method.strips
+    needed = xp.pad(pending, padding).reshape(problems, runs, width).any(axis=-1)
+    needed = (needed if by_problem else needed.T).ravel()
 
     leaves = [xp.asarray(x) for x in batch.leaves]
-    tiles = min(
-        method.tiles_per_call, for_device(_MAX_PARAMETERS) // (method.strips * batch.parameters)
-    )
+    budget = for_device(_MAX_PARAMETERS) // batch.parameters
     if xp is jnp:  # The shape is compiled in anyway, so it need be no larger than the job.
-        tiles = min(tiles, -(-len(needed) // method.strips))
-    size = method.strips * max(tiles, 1)
+        method = method._replace(strips=min(method.strips, len(needed)))
+        budget = min(budget, len(needed) + method.strips - 1)
+    size = method.strips * max(min(method.tiles_per_call, budget // method.strips), 1)
 
     def call(strips: Array) -> Array:
-        run, problem = xp.divmod(strips[np.minimum(np.arange(size), len(strips) - 1)], problems)
+        padded = strips[np.minimum(np.arange(size), len(strips) - 1)]
+        problem, run = xp.divmod(padded, runs) if by_problem else xp.divmod(padded, problems)[::-1]
         sizes = n.reshape(-1, width).take(run + runs * problem * (len(n) > 1), axis=0)
         taken = [x.take(problem, axis=0) for x in leaves]
         gathered = batch.replace(leaves=taken, n=sizes, short=False)
@@ -92,7 +94,8 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
 
     shape = (runs * problems, width, *method.value_shape)
     values = write_rows(call, needed, size, xp.empty(shape))
-    values = values.reshape(runs, problems, *shape[1:]).swapaxes(0, 1)
+    if not by_problem:
+        values = values.reshape(runs, problems, *shape[1:]).swapaxes(0, 1)
     return values.reshape(problems, -1, *method.value_shape)[:, :length]
 
 

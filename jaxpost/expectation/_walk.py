@@ -19,7 +19,7 @@ from jaxpost.families import Linear
 from jaxpost.numerics import divide, log
 
 BLOCK = 32
-_MAX_BLOCKS = 200
+_MAX_BLOCKS = 600
 _UNROLLED_ATOMS = 8
 _CHAINS = 4
 
