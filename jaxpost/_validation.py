@@ -67,23 +67,32 @@ def unbatched_field() -> Any:
     return eqx.field(metadata={"event_rank": None})
 
 
-def batch_shapes(tree: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The name and batch shape of each leaf of a module, in the order of `jax.tree.leaves`."""
-    for field in dataclasses.fields(tree):
+class Leaf(NamedTuple):
+    name: str
+    value: Array
+    event_rank: int | None
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        shape = np.shape(self.value)
+        return () if self.event_rank is None else shape[: len(shape) - self.event_rank]
+
+
+def named_leaves(module: Any) -> Iterator[Leaf]:
+    """The leaves of a module, in the order of `jax.tree.leaves`."""
+    for field in dataclasses.fields(module):
         if field.metadata.get("static"):
             continue
-        rank = field.metadata.get("event_rank", 0)
-        value = getattr(tree, field.name)
+        value = getattr(module, field.name)
         for node in jax.tree.leaves(value, lambda node: isinstance(node, eqx.Module)):
             if isinstance(node, eqx.Module):
-                yield from batch_shapes(node)
+                yield from named_leaves(node)
             else:
-                shape = np.shape(node)
-                yield field.name, () if rank is None else shape[: len(shape) - rank]
+                yield Leaf(field.name, node, field.metadata.get("event_rank", 0))
 
 
-def broadcast_batch_shapes(tree: Any) -> tuple[int, ...]:
-    named = list(batch_shapes(tree))
+def broadcast_batch_shapes(module: Any) -> tuple[int, ...]:
+    named = [(leaf.name, leaf.batch_shape) for leaf in named_leaves(module)]
     try:
         return np.broadcast_shapes(*(shape for _, shape in named))
     except ValueError:

@@ -3,9 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from oracles import assert_accurate, ball_log_psi
 from scipy import stats
 
-from jaxpost import families
+from jaxpost import families, priors
+from jaxpost.expectation._general import general_psi
+from jaxpost.expectation._problem import Problem
 from jaxpost.numerics import Split
 
 N = 12
@@ -41,3 +44,12 @@ def test_the_statistic_and_its_likelihood(name):
     low, high, mean, deviation = family.statistic(0.3, float(N))
     np.testing.assert_allclose([low, high], law(0.3).support())
     np.testing.assert_allclose([mean, deviation], [law(0.3).mean(), law(0.3).std()])
+
+
+def test_a_family_that_claims_no_log_concavity_is_summed_in_full():
+    class Modest(families.Poisson):
+        log_concave = False
+
+    problem, n = Problem.of(Modest(), priors.Discrete([1, 2, 4], [50, 1, 49]), 1, 2), 30
+    got = jax.jit(general_psi)(problem, float(n)).to_log()
+    assert_accurate(got, ball_log_psi("poisson", [1, 2, 4], [50, 1, 49], 2, n))

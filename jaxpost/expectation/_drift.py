@@ -61,7 +61,7 @@ def step_bounds(problem: Problem, n: Array) -> tuple[Array, Array, Array]:
             lattice=family.lattice,
             tolerance=accuracy,
             channels=2,
-            valley=40 - _LOG_FLOOR,
+            valley=40 - _LOG_FLOOR if family.log_concave else jnp.inf,
         )
         error = _SAFETY * (accuracy + 1e-14 * jnp.abs(total.log)) * total.factor[0]
         return total.factor[1] - error, total.factor[1] + error, total.log

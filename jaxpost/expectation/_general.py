@@ -17,6 +17,7 @@ from jaxpost.numerics import Domain, Scaled, Split, integrate
 from jaxpost.priors import Measure
 
 _MAX_DEPTH = 600.0
+_DEEP_VALLEY = 1e6  # A dormant density makes the summand a mixture of log-concave ones.
 
 
 def tolerance(problem: Problem, statistic: Domain) -> Array:
@@ -54,14 +55,11 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             term = term.where(live.factor != 0)
             steering = term.factor
             for c in dormant:
-                term *= (
-                    (joint[c] / live)
-                    .where((joint[c].factor == 0) & (live.factor != 0))
-                    .where(c >= 0, Scaled(0.0))
-                )
+                share = (joint[c] / live).where((joint[c].factor == 0) & (live.factor != 0))
+                term *= share.where(c >= 0, Scaled(0.0))
             return Scaled(term.log, jnp.stack([steering, term.factor] if dormant else [steering]))
 
-        guess, concave = statistic.guess, family.log_concave
+        guess, concave = statistic.guess, True
         for c in dormant:
             concave &= c < len(measure.atoms)
             if len(measure.atoms):
@@ -73,7 +71,7 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             lattice=family.lattice,
             tolerance=tolerance(problem, statistic),
             channels=2 if dormant else 1,
-            valley=jnp.where(concave, 0.0, 1e6),
+            valley=jnp.where(concave, 0.0, _DEEP_VALLEY) if family.log_concave else jnp.inf,
             depth=depth,
         )[-1]
 

@@ -13,50 +13,67 @@ from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._normal import normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
-from jaxpost.expectation._tiles import Method, for_device
+from jaxpost.expectation._tiles import Method
 
 # XLA shares each operation on a large tile among its threads. That is the only way to use them
 # under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
-_CELLS, _TRACED_CELLS = 128, 2048
-_CURVES, _TRACED_CURVES = 128, 256
-_CELLS_PER_CALL = 16_384
+_CELLS, _SHARED_CELLS = 128, 2048
+_CURVES, _SHARED_CURVES = 128, 256
+_CELLS_PER_CALL, _STRIPS_PER_CALL = 16_384, 1024
 
 
 def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     """The methods for a batch, fastest first. The last settles whatever the others leave."""
-    problem, shape, length = batch.problem, derivative.shape(batch), batch.n.shape[-1]
-    family, prior = problem.family, problem.prior
-    width = 1 if length < 4 else 16 if length < 512 else _CELLS
+    family, prior, shape = batch.problem.family, batch.problem.prior, derivative.shape(batch)
     if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
-        return [Method(_normal, width, for_device(1024) // width, 16, (derivative,), shape)]
+        width = _strip_width(batch)
+        return [Method(_normal, width, 1024 // width, 16, (derivative,), shape)]
 
-    methods = [Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape)]
-    simple = prior.is_discrete or prior.is_conjugate(family)
-    if not (isinstance(family, families.AbstractCountFamily) and simple and derivative.order <= 1):
-        return methods
+    tuned = []
+    if derivative.order <= 1:
+        shared = is_traced(batch) and derivative.order == 0 and batch.parameters <= 64
+        if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
+            tuned.append(_triangle_method(batch, shared))
+        simple = prior.is_discrete or prior.is_conjugate(family)
+        if isinstance(family, families.AbstractCountFamily) and simple:
+            tuned.append(_walk_method(batch, shared))
+    if derivative.order:
+        tuned = [_gradient_method(method, derivative, shape) for method in tuned]
+    return [
+        *tuned,
+        Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape),
+    ]
 
-    def tuned(prepare: Callable[..., Any], compute: Callable[..., Array], *tiling: int) -> Method:
-        width, strips, tiles = tiling
-        if derivative.order == 0:
-            return Method(compute, width, strips, tiles, prepare=prepare)
-        return Method(_tuned_gradient, width, strips, 8, (prepare, compute, derivative), shape)
 
-    share = is_traced(batch) and derivative.order == 0 and batch.parameters <= 64
-    cells = _TRACED_CELLS if share else _CELLS
-    tiling = width, for_device(cells) // width, _CELLS_PER_CALL * (1 + 3 * share) // cells
-    methods.insert(0, tuned(_counts.settings_with_peaks, _counts.log_psi, *tiling))
-    if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
-        width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
-        curves = _TRACED_CURVES if share else _CURVES // 4 if derivative.order else _CURVES
-        methods.insert(0, tuned(_counts.settings, _triangle.log_psi, width, for_device(curves), 8))
-    return methods
+def _strip_width(batch: Batch) -> int:
+    length = batch.n.shape[-1]
+    return 1 if length < 4 else 16 if length < 512 else _CELLS
+
+
+def _walk_method(batch: Batch, shared: bool) -> Method:
+    width = _strip_width(batch)
+    strips = (_SHARED_CELLS if shared else _CELLS) // width
+    tiles = 32 if shared else min(_CELLS_PER_CALL // _CELLS, _STRIPS_PER_CALL // strips)
+    return Method(_counts.log_psi, width, strips, tiles, prepare=_counts.settings_with_peaks)
+
+
+def _triangle_method(batch: Batch, shared: bool) -> Method:
+    length = batch.n.shape[-1]
+    width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
+    curves = _SHARED_CURVES if shared else _CURVES
+    return Method(_triangle.log_psi, width, curves, 8, prepare=_counts.settings)
+
+
+def _gradient_method(method: Method, derivative: Derivative, shape: tuple[int, ...]) -> Method:
+    options = method.prepare, method.compute, derivative
+    return Method(_tuned_gradient, method.width, min(method.strips, 32), 8, options, shape)
 
 
 def general_strips(batch: Batch, derivative: Derivative) -> int:
     """How many cells the general evaluator takes at once; it waits for the slowest."""
     problem = batch.problem
     heavy = problem.prior.needs_quadrature(problem.family) or batch.parameters > 256
-    return for_device(1 if heavy or derivative.order else 8)
+    return 1 if heavy or derivative.order else 8
 
 
 def each_cell(problems: Problem, n: Array, f: Callable[[Problem, Array], Array]) -> Array:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace, require_x64
-from jaxpost._validation import Requirement, batch_shapes, broadcast_batch_shapes
+from jaxpost._validation import Requirement, broadcast_batch_shapes, named_leaves
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior, as_prior, nearest_atom
 
@@ -33,12 +33,12 @@ class Problem(eqx.Module):
             raise ValueError(
                 f"family must be a family, such as families.Bernoulli(), but it is {family!r:.80}"
             )
-        problem = Problem(family, as_prior("prior", prior), theta0, theta1)
-        return dataclasses.replace(
-            # A transformation or an optimiser may have rebuilt the leaves as other kinds of array.
-            jax.tree.map(lambda x: x if namespace(x) is not np else np.asarray(x), problem),
-            theta0=as_real("theta0", theta0),
-            theta1=as_real("theta1", theta1),
+        thetas = as_real("theta0", theta0), as_real("theta1", theta1)
+        problem = Problem(family, as_prior("prior", prior), *thetas)
+        # A transformation or an optimiser may have rebuilt the leaves as other kinds of array.
+        return jax.tree.structure(problem).unflatten(
+            namespace(value).asarray(value) if event_rank is None else as_real(name, value)
+            for name, value, event_rank in named_leaves(problem)
         )
 
     def requirements(self) -> Iterator[Requirement]:
@@ -80,11 +80,11 @@ class Batch:
                 f"with {n.size:,} values of n needs {math.prod(shape) * n.size:,}; split the batch"
             )
         rank = max(len(shape), 1)
-        leaves, structure = jax.tree.flatten(problem)
         leaves = [
-            leaf.reshape((1,) * (rank - len(own)) + leaf.shape)
-            for leaf, (_, own) in zip(leaves, batch_shapes(problem), strict=True)
+            leaf.value.reshape((1,) * (rank - len(leaf.batch_shape)) + leaf.value.shape)
+            for leaf in named_leaves(problem)
         ]
+        structure = jax.tree.structure(problem)
         short = not is_traced(n) and n.size <= SHORT_N + 1 and bool(n.max(initial=0) <= SHORT_N)
         return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank, short)
 

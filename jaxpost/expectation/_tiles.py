@@ -5,6 +5,7 @@ method has the same shape, it compiles once whatever the batch, and its working 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from jaxpost.expectation._loops import cores, on_cpu, write_rows
 from jaxpost.expectation._problem import Batch
 
 _SLAB_CELLS = 2**17
-_GPU_FACTOR = 256  # A GPU wants this many times more cells at once than a core's cache does.
+_GPU_FACTORS = 1, 16, 256  # A GPU wants more cells at once than a core's cache does.
 _MAX_PARAMETERS = 2**18
 
 
@@ -39,8 +40,9 @@ class Method(NamedTuple):
     prepare: Callable[..., Any] | None = None
 
 
-def for_device(cells: int) -> int:
-    return cells if on_cpu() else cells * _GPU_FACTOR
+def _device_factor(calls: float) -> int:
+    """How much to enlarge the tiles of a job that would take a CPU this many calls."""
+    return 1 if on_cpu() else next((f for f in _GPU_FACTORS if f >= calls), _GPU_FACTORS[-1])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -76,7 +78,9 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
     needed = (needed if by_problem else needed.T).ravel()
 
     leaves = [xp.asarray(x) for x in batch.leaves]
-    budget = for_device(_MAX_PARAMETERS) // batch.parameters
+    factor = _device_factor(len(needed) / (method.strips * method.tiles_per_call))
+    method = method._replace(strips=factor * method.strips)
+    budget = factor * _MAX_PARAMETERS // batch.parameters
     if xp is jnp:  # The shape is compiled in anyway, so it need be no larger than the job.
         method = method._replace(strips=min(method.strips, len(needed)))
         budget = min(budget, len(needed) + method.strips - 1)
@@ -116,8 +120,8 @@ def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array =
 
 def slab_size(batch: Batch, values_per_cell: int = 1) -> int:
     """How many whole curves to work on at once."""
-    by_cells = for_device(_SLAB_CELLS) // max(batch.n.shape[-1] * values_per_cell, 1)
-    most = max(min(by_cells, for_device(_MAX_PARAMETERS) // batch.parameters), 1)
+    by_cells = _SLAB_CELLS // max(batch.n.shape[-1] * values_per_cell, 1)
+    most = _device_factor(math.inf) * max(min(by_cells, _MAX_PARAMETERS // batch.parameters), 1)
     if batch.size <= most:
         return most
     # Equal slabs, in a number that the cores share evenly.

@@ -26,6 +26,7 @@ Channel 0 is non-negative and steers the panels. The others are integrated along
 """
 
 _MAX_PANELS = 4000
+_FARTHEST = 1e100  # In scales. This is where an infinite range ends.
 _NEGLIGIBLE = 42.0
 _NOISE = 64 * EPSILON  # The rounding error of a logarithm, over its size.
 
@@ -135,7 +136,7 @@ def integrate(
         accept = faint | resolved | shortest
 
         position = march.position + direction * length
-        ended = length >= room + spacing
+        ended = (length >= room + spacing) | (jnp.abs(position) > _FARTHEST * scale)
         ended |= (valley < jnp.inf) & ~(logs[-1] > log_top - _NEGLIGIBLE - depth - valley - noise)
         if log_remainder is not None:
             beyond = lax.stop_gradient(log_remainder(Split(origin, position), direction))

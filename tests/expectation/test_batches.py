@@ -125,3 +125,18 @@ def test_memory_under_vmap_stays_near_the_output():
     if jax.default_backend() != "cpu":
         pytest.skip("a GPU is given a larger working set")
     assert memory.temp_size_in_bytes < 32 * 2**20
+
+
+def test_the_larger_tiles_of_a_gpu_give_the_same_values(rng, monkeypatch):
+    batch = problems(rng, 1200)
+    expected = curves(*batch, range(41))
+    monkeypatch.setattr("jaxpost.expectation._tiles.on_cpu", lambda: False)
+    assert_accurate(curves(*batch, range(41)), expected, 1e-13)
+
+
+def test_a_rebuilt_pytree_is_promoted_to_64_bits():
+    prior = priors.Discrete([0.25, 0.5, 0.75], [1, 2, 3])
+    narrow = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), prior)
+    np.testing.assert_array_equal(
+        *(jp.psi(BERNOULLI, p, 0.25, 0.4, range(41)) for p in (narrow, prior))
+    )
