@@ -1,9 +1,10 @@
-"""The tuned kernel for counts with a discrete or conjugate prior: ψ(n) as a walk over its terms.
+"""The tuned kernel for counts, with atoms and conjugate densities: ψ(n) as a walk over its terms.
 
 A cell whose terms could leave the range of floats, or lose digits, comes out as NaN and is left
 to the next method.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +14,16 @@ from jax import lax
 from jaxpost._arrays import Array
 from jaxpost.expectation._general import smallness
 from jaxpost.expectation._problem import Problem
-from jaxpost.expectation._walk import BLOCK, Atomwise, Terms, by_atom, over_atoms, walk
+from jaxpost.expectation._walk import BLOCK, Atomwise, Parts, Ratio, Terms, by_atom, walk
 from jaxpost.families import AbstractCountFamily, Linear
 from jaxpost.numerics import Split, log
 
+ABSENT = -1e300  # The log of a weight of 0; unlike −∞, it can meet ∞.
+_MAX_SLABS = 6
 _MAX_DEVIATION = 1200.0  # Wider sums are quicker to integrate.
 _MAX_SIGNAL = 2000.0  # k · tilt is rounded, which costs about 1e-16 of k over its deviation.
+_MAX_BASE = 3000.0  # A slab's base cancels against its posterior density.
+_SLAB_BEND = 6.0  # How much the slope of a slab's log may change during a walk.
 _LOG_RANGE = 660.0
 _NEGLIGIBLE = 1e-15
 _BISECTIONS = 16
@@ -31,75 +36,93 @@ class Atoms(NamedTuple):
     tilts: Atomwise
     drifts: Atomwise
 
-    def logs(self, k: Array, n: Array) -> Atomwise:
-        return jax.tree.map(lambda base, tilt, drift: base + k * tilt + n * drift, *self)
+
+class Slab(NamedTuple):
+    """For a conjugate density, the same product is exp(base) over its posterior density at θ0."""
+
+    base: Array
+    law: Any
 
 
 class Setting(NamedTuple):
-    """What one problem's cells have in common."""
+    """What one problem's cells have in common. The term of ψ is P_θ1(k) over the sum of parts."""
 
     family: AbstractCountFamily
-    law: Any
-    """The conjugate prior at θ0, or None."""
     atoms: Atoms
+    slabs: list[Slab]
     theta0: Array
     theta1: Array
     log_prior: Array
-    steepness: Array
-    """A bound on how fast the log of any atom's share can change with k; NaN at an edge."""
     depth: Array
     """How far below ψ, in logs, a derivative's terms can lie; ∞ if a component is dormant."""
     peak: Array = 0.0
     """Roughly where the terms peak, as a multiple of n."""
 
+    def unpacked(self) -> "Setting":
+        return self._replace(atoms=Atoms(*map(by_atom, self.atoms)))
+
     def terms(self, n: Array) -> Terms:
-        family, tilts = self.family, self.atoms.tilts
-        odds, negligible = family.odds(self.theta1), _NEGLIGIBLE * jnp.exp(-self.depth)
-        above, below = [Linear(family.base(n), family.slope)], [Linear(1.0, 1)]
-        if self.law is None:
-            return Terms(odds, above, below, tilts, negligible)
-        rising, falling = family.predictive_odds(self.law, n)
-        return Terms(
-            odds * family.odds(self.theta0), [*above, falling], [*below, rising], tilts, negligible
+        family = self.family
+        chance = Ratio(family.odds(self.theta1), Linear(family.base(n), family.slope), Linear(1, 1))
+        constant = 1 / family.odds(self.theta0)
+        slabs = [Ratio(constant, *family.predictive_odds(slab.law, n)) for slab in self.slabs]
+        return Terms(chance, self.atoms.tilts, slabs)
+
+    def logs(self, k: Array, n: Array) -> Parts:
+        likelihood: Any = self.family.likelihood(self.theta0, n, Split(k))
+        return Parts(
+            jax.tree.map(lambda base, tilt, drift: base + k * tilt + n * drift, *self.atoms),
+            [base - likelihood.times(law).density().log for base, law in self.slabs],
         )
+
+
+def suits(problem: Problem) -> bool:
+    family, prior = problem.family, problem.prior
+    closed = not prior.needs_quadrature(family) and prior.densities <= _MAX_SLABS
+    return isinstance(family, AbstractCountFamily) and closed
 
 
 def _setting(problem: Problem, order: int) -> Setting:
     family: Any = problem.family
-    prior: Any = problem.prior
-    measure = prior.measure(family)
+    measure: Any = problem.prior.measure(family)
     theta0, mass, _ = measure.target(problem.theta0)
-    log_prior, law, atoms = mass.to_log(), None, Atoms(*jnp.zeros((3, 1)))
-    if prior.is_discrete:
-        absent = measure.weights.live_log == -jnp.inf
-        unit = jnp.array([[0.0], [1.0]])
-        ratios = family.likelihood(theta0, unit, Split(1 - unit)).ratio(Split(measure.atoms)).log
-        interior = jnp.isfinite(jnp.log(family.odds(measure.atoms)))
-        tilts, drifts = jnp.where(absent, 0.0, jnp.where(interior, ratios, jnp.nan))
-        atoms = Atoms(
-            jnp.where(absent, -1e300, measure.weights.to_log() - log_prior), tilts, drifts
-        )
-    else:
-        law = measure.slabs[0].law(family.likelihood(theta0, 0.0, Split(0.0)))
-    apart = jnp.abs(jnp.log(family.odds(problem.theta1) / family.odds(theta0)))
-    steepness = jnp.maximum(jnp.ptp(atoms.tilts), apart)
+    log_prior, count = mass.to_log(), len(measure.atoms)
+    absent = measure.weights.live_log == -jnp.inf
+
+    unit = jnp.array([[0.0], [1.0]])
+    ratios = family.likelihood(theta0, unit, Split(1 - unit)).ratio(Split(measure.atoms)).log
+    interior = jnp.isfinite(jnp.log(family.odds(measure.atoms)))
+    tilts, drifts = jnp.where(absent[:count], 0.0, jnp.where(interior, ratios, jnp.nan))
+    bases = jnp.where(absent[:count], ABSENT, measure.weights[:count].to_log() - log_prior)
+
+    slabs = []
+    for c, slab in enumerate(measure.slabs, count):
+        base = (measure.weights[c] * slab.density(theta0)).to_log() - log_prior
+        base = jnp.where(absent[c], ABSENT, jnp.where(jnp.abs(base) < _MAX_BASE, base, jnp.nan))
+        slabs.append(Slab(base, slab.law(family.likelihood(theta0, 0.0, Split(0.0)))))
+
     depth = -smallness(family, measure).min() if order else 0.0
-    return Setting(family, law, atoms, theta0, problem.theta1, log_prior, steepness, depth)
+    atoms = Atoms(bases, tilts, drifts)
+    return Setting(family, atoms, slabs, theta0, problem.theta1, log_prior, depth)
 
 
 def _peak(setting: Setting, n: Array) -> Array:
     """Bisect for the k where the terms stop rising, taking the marginal to be its largest part."""
-    terms, atoms = setting.terms(n), Atoms(*map(by_atom, setting.atoms))
-    growth = by_atom(jnp.exp(terms.tilts))
+    setting = setting.unpacked()
+    terms = setting.terms(n)
+    atom_growth = jax.tree.map(jnp.exp, terms.tilts)
+
+    def rises(k: Array) -> Array:
+        growth = Parts(atom_growth, [slab.at(k) for slab in terms.slabs])
+        if len(growth.atoms) + len(growth.slabs) > 1:
+            logs = setting.logs(k, n)
+            top = logs.reduce(jnp.maximum)
+            growth = jax.tree.map(lambda x, g: jnp.where(x == top, g, 0.0), logs, growth)
+        return terms.chance.at(k) > growth.reduce(jnp.maximum)
 
     def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         k, step = state
-        logs = atoms.logs(k + step, n)
-        top = over_atoms(jnp.maximum, logs)
-        leading = over_atoms(
-            jnp.maximum, jax.tree.map(lambda x, g: jnp.where(x == top, g, 0.0), logs, growth)
-        )
-        return jnp.where(terms.ratio(k + step) > leading, k + step, k), step / 2
+        return jnp.where(rises(k + step), k + step, k), step / 2
 
     first, second = (
         setting.family.statistic(theta, n) for theta in (setting.theta0, setting.theta1)
@@ -117,26 +140,38 @@ def settings_with_peaks(problems: Problem, n: Array, order: int = 0) -> Setting:
     return found._replace(peak=jax.vmap(_peak)(lax.stop_gradient(found), largest) / largest)
 
 
+def _swing(setting: Setting, terms: Terms, inner: Array) -> Array:
+    """How far the log of a part's share can move within a block that is near k = `inner`."""
+    family = setting.family
+    apart = jnp.abs(jnp.log(family.odds(setting.theta1) / family.odds(setting.theta0)))
+    if len(terms.tilts) + len(terms.slabs) == 1:
+        return BLOCK * apart
+    slopes = Parts(terms.tilts, [log(slab.at(inner)) for slab in terms.slabs])
+    spread = slopes.reduce(jnp.maximum) + jax.tree.map(jnp.negative, slopes).reduce(jnp.maximum)
+    if not terms.slabs:
+        return BLOCK * jnp.maximum(spread, apart)
+    # At an end of the range, a slab jumps by the inverse of a small parameter.
+    extras = [side.extra for slab in terms.slabs for side in slab[1:] if side.slope]
+    jump = -jnp.log(functools.reduce(jnp.minimum, extras, 1.0))
+    return BLOCK * jnp.maximum(spread + _SLAB_BEND, apart) + jump
+
+
 def log_psi(settings: Setting, n: Array) -> Array:
     """log ψ at (strips, width) n."""
-    setting: Setting = jax.tree.map(lambda x: x.T[..., None], settings)
-    setting = setting._replace(atoms=Atoms(*map(by_atom, setting.atoms)))
-    family, size = setting.family, jnp.maximum(n, 1.0)
-    start = jnp.round(setting.peak * size)
-    offsets = setting.atoms.logs(start, size)
-    top = over_atoms(jnp.maximum, offsets)
-    log_first = family.probability(setting.theta1, size, Split(start)).log - top
-    if setting.law is not None:
-        likelihood: Any = family.likelihood(setting.theta0, size, Split(start))
-        log_first += likelihood.times(setting.law).density().log
+    setting: Setting = jax.tree.map(lambda x: x.T[..., None], settings).unpacked()
+    size = jnp.maximum(n, 1.0)
+    terms, start = setting.terms(size), jnp.round(setting.peak * size)
+    logs = setting.logs(start, size)
+    top = logs.reduce(jnp.maximum)
+    log_first = setting.family.probability(setting.theta1, size, Split(start)).log - top
 
-    statistic = family.statistic(setting.theta1, size)
-    headroom = _LOG_RANGE - BLOCK * setting.steepness - setting.depth
-    wanted = (headroom > 0) & (statistic.scale < _MAX_DEVIATION) & jnp.isfinite(log_first)
-    wanted &= start <= _MAX_SIGNAL * jnp.maximum(statistic.scale, 1.0)
-    offsets = jax.tree.map(lambda offset: offset - top, offsets)
-    total = walk(setting.terms(size), offsets, start, statistic.high, wanted)
-    log_total = log(total)
-    logs = jnp.where(log_total < headroom, log_first + log_total, jnp.nan)
-    constant = (n == 0) | ((setting.law is None) & (setting.log_prior == -jnp.inf))
-    return jnp.where(constant & (headroom > 0), setting.log_prior, logs)
+    _, high, _, deviation = setting.family.statistic(setting.theta1, size)
+    inner = jnp.maximum(jnp.minimum(start, high - 1.5), jnp.minimum(high - 1, 1) / 2)
+    headroom = _LOG_RANGE - _swing(setting, terms, inner) - setting.depth
+    wanted = (headroom > 0) & (deviation < _MAX_DEVIATION) & jnp.isfinite(log_first)
+    wanted &= start <= _MAX_SIGNAL * jnp.maximum(deviation, 1.0)
+    logs = jax.tree.map(lambda x: x - top, logs)
+    log_total = log(walk(terms, logs, start, high, wanted, _NEGLIGIBLE * jnp.exp(-setting.depth)))
+    log_psi = jnp.where(log_total < headroom, log_first + log_total, jnp.nan)
+    constant = (n == 0) | (setting.log_prior == -jnp.inf)
+    return jnp.where(constant & (headroom > 0), setting.log_prior, log_psi)

@@ -34,8 +34,7 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
         shared = is_traced(batch) and derivative.order == 0 and batch.parameters <= 64
         if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
             tuned.append(_triangle_method(batch, shared))
-        simple = prior.is_discrete or prior.is_conjugate(family)
-        if isinstance(family, families.AbstractCountFamily) and simple:
+        if _counts.suits(batch.problem):
             tuned.append(_walk_method(batch, shared))
     if derivative.order:
         tuned = [_gradient_method(method, derivative, shape) for method in tuned]

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.expectation._counts import Setting
+from jaxpost.expectation._counts import ABSENT, Setting
 from jaxpost.expectation._problem import SHORT_N, Batch
 from jaxpost.numerics import divide, log, log1p
 
@@ -71,7 +71,7 @@ def log_psi(setting: Setting, n: Array) -> Array:
 
     def reach(base: Array, tilt: Array, drift: Array) -> Array:
         steepest = jnp.abs(jnp.stack([tilt, drift, tilt + drift])).max(axis=0)
-        return (_LOG_RANGE - jnp.where(base > -1e300, jnp.abs(base), 0.0)) / steepest
+        return (_LOG_RANGE - jnp.where(base > ABSENT, jnp.abs(base), 0.0)) / steepest
 
     longest = functools.reduce(jnp.minimum, jax.tree.map(reach, bases, tilts, drifts))
     return jnp.where((sizes[:, None] < longest) & (setting.depth < jnp.inf), log(psi), jnp.nan).T

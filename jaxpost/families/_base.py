@@ -38,9 +38,11 @@ class Linear(NamedTuple):
     slope: int
     extra: Array = None
 
+    def whole(self, k: Array) -> Array:
+        return self.intercept + self.slope * k
+
     def at(self, k: Array) -> Array:
-        whole = self.intercept + self.slope * k
-        return whole if self.extra is None else whole + self.extra
+        return self.whole(k) if self.extra is None else self.whole(k) + self.extra
 
 
 class Stages(NamedTuple):

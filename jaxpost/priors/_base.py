@@ -60,8 +60,13 @@ class AbstractPrior(AbstractValidated):
         return np.zeros(0)
 
     @property
+    def densities(self) -> int:
+        """How many of its components are densities."""
+        return 1
+
+    @property
     def is_discrete(self) -> bool:
-        return False
+        return self.densities == 0
 
     @property
     def is_proper(self) -> bool:

@@ -36,8 +36,8 @@ class Discrete(AbstractPrior):
         yield from weight_requirements(self.weights, count, "atoms")
 
     @property
-    def is_discrete(self) -> bool:
-        return True
+    def densities(self) -> int:
+        return 0
 
     def listed_atoms(self) -> Array:
         return self.atoms

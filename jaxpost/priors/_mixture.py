@@ -34,8 +34,8 @@ class Mixture(AbstractPrior):
             yield from component.requirements()
 
     @property
-    def is_discrete(self) -> bool:
-        return all(component.is_discrete for component in self.components)
+    def densities(self) -> int:
+        return sum(component.densities for component in self.components)
 
     @property
     def is_proper(self) -> bool:

@@ -34,8 +34,8 @@ class Truncated(AbstractPrior):
         yield Requirement("low", self.low, self.prior.has_mass(self._window), demand)
 
     @property
-    def is_discrete(self) -> bool:
-        return self.prior.is_discrete
+    def densities(self) -> int:
+        return self.prior.densities
 
     @property
     def is_named(self) -> bool:

@@ -63,6 +63,18 @@ def test_the_walk_with_conjugate_priors(rng, kind):
     )
 
 
+@pytest.mark.parametrize("kind", ["bernoulli", "poisson"])
+def test_the_walk_with_spikes_and_slabs(rng, kind):
+    spikes, slab = discrete(rng, kind, 2), priors.Gamma if kind == "poisson" else priors.Beta
+    slabs = [slab(*draw(rng, "poisson", (PROBLEMS, 2)).T ** 2) for _ in range(2)]
+    weights = draw(rng, "poisson", (PROBLEMS, 3)) ** 8
+    weights[::5, 1] = 0
+    theta0, theta1 = draw(rng, kind, (PROBLEMS, 2)).T
+    theta0[::2] = spikes.atoms[::2, 0]
+    prior, n = priors.Mixture([spikes, *slabs], weights), [0, 1, 2, 3, 17, 32, 33, 200, 999, 10**4]
+    assert_kernels_agree(COUNTS[kind], prior, theta0, theta1, n)
+
+
 def test_the_triangle(rng):
     prior = discrete(rng, "bernoulli", 3)
     n = [*range(20), 255, 31, 32, 100, 7, 7]
