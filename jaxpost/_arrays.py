@@ -4,7 +4,9 @@ Concrete input stays in NumPy until it reaches a kernel. An eager `jax.numpy` op
 compile for each new shape, and under a caller's `jit` would hide a value that can be checked.
 """
 
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,8 @@ Array: TypeAlias = Any
 
 ArrayLike: TypeAlias = Any
 """A number, a fraction, a range, an array, or nested lists of them."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -54,6 +58,23 @@ def as_real(name: str, value: ArrayLike) -> Array:
             f"{name} holds a number below 2.3e-308 that is not 0, too small for a float"
         )
     return real
+
+
+def precision_of(value: ArrayLike) -> float:
+    """The relative spacing of the floats that a value was given in."""
+    dtype = getattr(value, "dtype", np.float64)
+    return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else EPSILON
+
+
+def broadcasting(function: Function) -> Function:
+    """Let a function broadcast as NumPy does, whatever the caller's `jax_numpy_rank_promotion`."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"):
+            return function(*args, **kwargs)
+
+    return cast(Function, wrapped)
 
 
 def require_x64() -> None:

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost._arrays import Array, broadcasting, is_traced
 
 
 class Requirement(NamedTuple):
@@ -44,11 +44,12 @@ def show_index(index: Iterable[Any]) -> str:
     return f" at index [{text}]" if text else ""
 
 
+@broadcasting
 def enforce(requirements: Iterable[Requirement]) -> Array:
     """Raise on the first concrete failure, and return the mask where the traced ones hold."""
     valid = np.True_
     for name, value, holds, demand, event_rank in requirements:
-        if is_traced(holds):
+        if is_traced(value, holds):
             valid = valid & holds.all(axis=tuple(range(-event_rank, 0)))
         elif not np.all(holds):
             index = np.unravel_index(np.argmin(holds), np.shape(holds))

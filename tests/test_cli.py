@@ -114,3 +114,8 @@ def test_the_plot_draws_on_the_callers_axes():
 def test_the_plot_refuses_a_batch():
     with pytest.raises(ValueError, match="one problem"):
         jp.plot.psi(families.Bernoulli(), priors.Beta(1, 1), 0.2, [0.3, 0.4], 10)
+
+
+def test_weights_override_those_of_a_mixture(run):
+    _, out, _ = run("--json --weights 1,3 --n-max 0", ROOT / "examples" / "spike_and_slab.json")
+    assert_accurate(json.loads(out)["log_psi"], [np.log(1 / 4)])

@@ -41,7 +41,7 @@ def read(tmp_path, name, text):
         ("upper.toml", CLEAN.upper().replace("N_MAX", "n-max")),
         ("quoted.toml", CLEAN.replace("0.2", '"1/5"').replace("0.5", "' 1 / 2 '")),
         ("bare.toml", "# it's 1/5\n" + CLEAN.replace("0.2", "1/5").replace("0.5", "2 / 4")),
-        ("spelled.toml", CLEAN.replace("2000", "2_000.0").replace("40", "4e1")),
+        ("spelled.toml", CLEAN.replace("2000", "2_000.0_0").replace("40", "4e1")),
         ("short.toml", CLEAN.replace('{ kind = "bernoulli" }', '"Bernoulli"')),
         ("found.json", AS_JSON),
         (
@@ -93,6 +93,9 @@ def test_nested_priors(tmp_path):
         ("a.toml", CLEAN.replace("2000", "1e-400"), "weights holds a number below"),
         ("a.toml", CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("a.json", AS_JSON.replace('"theta1"', '"theta0"'), "'theta0' is given twice"),
+        ("a.toml", '[prior]\nkind = "flat"\ntheta0 = 0.2', "key of the flat prior 'theta0'"),
+        ("a.toml", 'prior = "uniform"', "choose from discrete, beta"),
+        ("a.toml", 'prior = "discrete"', "must be a table with the keys kind, atoms, weights"),
         ("a.json", "[]", "one table"),
         ("a.yaml", CLEAN, "must end in .toml or .json"),
     ],

@@ -64,7 +64,11 @@ def psi(
         if prior is not None:
             raise ValueError("give either --prior, or --atoms and --weights")
         stated = table.get("prior")
-        kept = stated if isinstance(stated, dict) and "atoms" in stated else {"kind": "discrete"}
+        kept = (
+            stated
+            if isinstance(stated, dict) and lists.keys() <= stated.keys()
+            else {"kind": "discrete"}
+        )
         table["prior"] = kept | lists
     problem = build_problem(table)
     if picture:

@@ -29,10 +29,13 @@ def step_bounds(problem: Problem, n: Array) -> tuple[Array, Array, Array]:
     ends = [end for end in (space.low, space.high) if abs(end) < jnp.inf]
     pivots = jnp.stack([target.theta, theta1, *ends])
 
+    elsewhere = jnp.append(measure.atoms != target.theta, jnp.ones(len(measure.slabs), bool))
+    is_certain = ~(elsewhere & (measure.weights.live_log > -jnp.inf)).any()
+
     def drift(size: Array) -> tuple[Array, Array, Array]:
         statistic = family.stage_statistic(theta1, size)
-        # With one possible statistic there is nothing to overlook, and a level step is exact.
-        floor = jnp.where(statistic.high > statistic.low, jnp.exp(_LOG_FLOOR), 0.0)
+        # With one possible statistic, or one possible θ, nothing is overlooked and a tie is exact.
+        floor = jnp.where((statistic.high > statistic.low) & ~is_certain, jnp.exp(_LOG_FLOOR), 0.0)
 
         def summand(u: Split) -> Scaled:
             likelihood = family.likelihood(target.theta, size, u)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost._arrays import Array, broadcasting, is_traced
 
 Tree = TypeVar("Tree")
 
@@ -40,8 +40,8 @@ def empty(xp: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def write_blocks(work: Callable[[Array], tuple[Any, Tree]], count: Array, out: Tree) -> Tree:
-    """For each i below `count`, set out[index] = values, where (index, values) is work(i).
+def write_blocks(work: Callable[[Array, Tree], tuple[Any, Tree]], count: Array, out: Tree) -> Tree:
+    """For each i below `count`, set out[index] = values, where (index, values) is work(i, out).
 
     `out` is a tree of NumPy arrays, which are written in place, or of JAX arrays, in which case
     an index that is out of range writes nothing.
@@ -49,7 +49,7 @@ def write_blocks(work: Callable[[Array], tuple[Any, Tree]], count: Array, out: T
     if not isinstance(jax.tree.leaves(out)[0], np.ndarray):
 
         def step(i: Array, out: Tree) -> Tree:
-            index, values = work(i)
+            index, values = work(i, out)
             return jax.tree.map(lambda old, new: old.at[index].set(new, mode="drop"), out, values)
 
         return lax.fori_loop(0, count, step, out)
@@ -57,10 +57,11 @@ def write_blocks(work: Callable[[Array], tuple[Any, Tree]], count: Array, out: T
     device = jax.default_device.value
 
     def write(i: int) -> None:
-        index, values = work(i)
+        index, values = work(i, out)
         for old, new in zip(jax.tree.leaves(out), jax.tree.leaves(values), strict=True):
             old[index] = new
 
+    @broadcasting
     def write_in_worker(i: int) -> None:
         _worker.busy = True
         # These settings are local to a thread.
@@ -80,8 +81,10 @@ def write_blocks(work: Callable[[Array], tuple[Any, Tree]], count: Array, out: T
     return out
 
 
-def write_rows(work: Callable[[Array], Tree], needed: Array | None, size: int, out: Tree) -> Tree:
-    """Set out[rows] = work(rows) for the rows that are `needed`, or all, up to `size` at a time."""
+def write_rows(
+    work: Callable[[Array, Tree], Tree], needed: Array | None, size: int, out: Tree
+) -> Tree:
+    """Set out[rows] = work(rows, out) for the `needed` rows, or all, up to `size` at a time."""
     first = jax.tree.leaves(out)[0]
     total = len(first)
     size = max(min(size, total), 1)
@@ -89,25 +92,26 @@ def write_rows(work: Callable[[Array], Tree], needed: Array | None, size: int, o
         chosen = None if needed is None else np.flatnonzero(needed)
         count = total if chosen is None else len(chosen)
 
-        def block(i: int) -> tuple[Any, Tree]:
+        def block(i: int, out: Tree) -> tuple[Any, Tree]:
             run = slice(i * size, min((i + 1) * size, count))
             if chosen is None:
-                return run, work(np.arange(run.start, run.stop))
-            return chosen[run], work(chosen[run])
+                return run, work(np.arange(run.start, run.stop), out)
+            return chosen[run], work(chosen[run], out)
 
         return write_blocks(block, -(-count // size), out)
 
-    def traced_block(i: Array) -> tuple[Any, Tree]:
+    def traced_block(i: Array, out: Tree) -> tuple[Any, Tree]:
         places = i * size + jnp.arange(size)
         rows = jnp.minimum(places, count - 1)
         rows = rows if needed is None else listed[rows]
-        return jnp.where(places < count, rows, total), work(rows)
+        return jnp.where(places < count, rows, total), work(rows, out)
 
     count = total if needed is None else needed.sum()
     listed = jnp.zeros(0) if needed is None else jnp.nonzero(needed, size=total)[0]
     return write_blocks(traced_block, -(-count // size), out) if total else out
 
 
+@broadcasting
 def on_host(function: Callable[..., Tree], batch: Any, *static: Any) -> Tree:
     """Call `function` on a concrete batch now, even inside a caller's `jit`."""
     with core.eval_context(), np.errstate(all="ignore"):
@@ -115,6 +119,7 @@ def on_host(function: Callable[..., Tree], batch: Any, *static: Any) -> Tree:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
+@broadcasting
 def _compiled(function: Callable[..., Tree], batch: Any, static: tuple[Any, ...]) -> Tree:
     return function(batch, *static)
 

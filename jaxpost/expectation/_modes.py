@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, whole
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
@@ -14,7 +14,7 @@ from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
 from jaxpost.expectation._steps import step_signs
-from jaxpost.expectation._tiles import complete, slab_size
+from jaxpost.expectation._tiles import block_size, complete
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior
 
@@ -36,6 +36,7 @@ class Modes(eqx.Module):
     """False where traced input was bad."""
 
 
+@broadcasting
 def modes(
     family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n_max: int
 ) -> Modes:
@@ -108,7 +109,7 @@ def _modes(batch: Batch) -> Modes:
     xp, length = namespace(batch), batch.n.shape[-1]
     methods = choose_methods(batch, Derivative())
 
-    def slab(rows: Array) -> Modes:
+    def block(rows: Array, _: Modes) -> Modes:
         part = batch.take(rows)
         log_psi = complete(methods, part, xp.full((len(rows), length), np.nan))
         signs = step_signs(part, log_psi) if length > 1 else log_psi[:, :0]
@@ -120,5 +121,5 @@ def _modes(batch: Batch) -> Modes:
 
     counts = [empty(xp, (batch.size,), np.int64) for _ in range(2)]
     masks = [empty(xp, (batch.size, *tail), np.bool_) for tail in ((length,), (length,), ())]
-    found = write_rows(slab, None, slab_size(batch), Modes(*counts, *masks))
+    found = write_rows(block, None, block_size(batch), Modes(*counts, *masks))
     return jax.tree.map(lambda x: x.reshape(batch.shape + x.shape[1:]), found)

@@ -9,7 +9,17 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace, require_x64
+from jaxpost._arrays import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    as_real,
+    broadcasting,
+    is_traced,
+    namespace,
+    precision_of,
+    require_x64,
+)
 from jaxpost._validation import Requirement, broadcast_batch_shapes, named_leaves
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior, as_prior, nearest_atom
@@ -36,10 +46,22 @@ class Problem(eqx.Module):
         thetas = as_real("theta0", theta0), as_real("theta1", theta1)
         problem = Problem(family, as_prior("prior", prior), *thetas)
         # A transformation or an optimiser may have rebuilt the leaves as other kinds of array.
-        return jax.tree.structure(problem).unflatten(
+        problem = jax.tree.structure(problem).unflatten(
             namespace(value).asarray(value) if event_rank is None else as_real(name, value)
             for name, value, event_rank in named_leaves(problem)
         )
+        precision = max(precision_of(theta0), prior.atom_precision)
+        return problem._snapped(precision) if precision > EPSILON else problem
+
+    @broadcasting
+    def _snapped(self, precision: float) -> "Problem":
+        """With θ0 moved to an atom that it matches in the narrow floats of one or the other."""
+        broadcast_batch_shapes(self)
+        atom = nearest_atom(self.prior.listed_atoms(), self.theta0, precision)
+        if is_traced(atom):
+            atom = jax.lax.stop_gradient(atom)
+        theta0 = namespace(atom, self.theta0).where(atom == atom, atom, self.theta0)
+        return dataclasses.replace(self, theta0=theta0)
 
     def requirements(self) -> Iterator[Requirement]:
         space = self.family.space

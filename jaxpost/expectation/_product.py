@@ -41,21 +41,16 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
 
     def at(n: Array) -> Array:
         trials = family.base(n)
-        log_choose = family.probability(
-            0.5, n, Split(jnp.minimum(counts, trials))
-        ).log + trials * math.log(2)
-        log_choose = jnp.where(counts <= trials, log_choose + _LOG_LIFT, -jnp.inf)
+        fair = family.probability(0.5, n, Split(jnp.minimum(counts, trials))).log
+        log_choose = jnp.where(counts <= trials, fair + trials * math.log(2) + _LOG_LIFT, -jnp.inf)
         offsets = bases + n * drifts - _LOG_LIFT
 
         def add_block(i: Array, total: Array) -> Array:
-            k, log_count = (
-                lax.dynamic_slice_in_dim(x, i * _BLOCK, _BLOCK)[:, None]
-                for x in (counts, log_choose)
-            )
-            posterior = 1 / sum(
-                jnp.exp(offset + k * tilt) for offset, tilt in zip(offsets, tilts, strict=True)
-            )
-            probability = jnp.exp(log_count + k * log_heads + (trials - k) * log_tails)
+            block = i * _BLOCK + np.arange(_BLOCK)[:, None]
+            k = block.astype(float)
+            odds = (jnp.exp(x + k * tilt) for x, tilt in zip(offsets, tilts, strict=True))
+            posterior = 1 / sum(odds)
+            probability = jnp.exp(log_choose[block] + k * log_heads + (trials - k) * log_tails)
             return total + jnp.transpose(posterior) @ probability
 
         total = jnp.zeros((len(setting.theta0), len(theta1)))
@@ -106,28 +101,21 @@ def fill_grid(batch: Batch, out: Array) -> Array:
     tiles = [-(-count // size) for count, size in zip(counts, sizes, strict=True)]
 
     def flat(index: Array, shape: tuple[int, ...]) -> Array:
-        return sum(
-            i * stride for i, stride in zip(xp.unravel_index(index, shape), strides, strict=True)
-        )
+        return xp.stack(xp.unravel_index(index, shape), axis=-1) @ strides
 
-    def work(i: Array) -> tuple[Any, Array]:
-        places = [
-            t * size + xp.arange(size)
-            for t, size in zip(xp.unravel_index(i, tiles), sizes, strict=True)
-        ]
-        prior, truth, run = (
-            xp.minimum(place, count - 1) for place, count in zip(places, counts, strict=True)
-        )
+    def indices(tile: Array, size: int, count: int) -> Array:
+        return xp.minimum(tile * size + np.arange(size), count - 1)
+
+    def work(i: Array, _: Array) -> tuple[Any, Array]:
+        prior, truth, run = map(indices, xp.unravel_index(i, tiles), sizes, counts)
         rows, columns = flat(prior, shapes[0]), flat(truth, shapes[1])
-        taken = batch.take(rows).replace(n=np.zeros(0))
-        values = _tile(taken, batch.problem.theta1.ravel()[truth], batch.n.ravel()[run])
-        if xp is np:
-            p, q, r = (
-                np.count_nonzero(place < count) for place, count in zip(places, counts, strict=True)
-            )
-            return (rows[:p, None] + columns[:q], slice(run[0], run[0] + r)), np.asarray(values)[
-                :p, :q, :r
-            ]
-        return ((rows[:, None] + columns)[..., None], run), values
+        priors = batch.take(rows).replace(n=np.zeros(0))
+        values = _tile(priors, batch.problem.theta1.ravel()[truth], batch.n.ravel()[run])
+        problems = rows[:, None] + columns
+        if xp is jnp:
+            return (problems[..., None], run), values
+        # NumPy copies a slice much faster than it follows an index.
+        last = run[-1] - run[0] + 1
+        return (problems, slice(run[0], run[-1] + 1)), np.asarray(values)[..., :last]
 
     return write_blocks(work, math.prod(tiles), out)

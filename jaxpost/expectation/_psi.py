@@ -9,19 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, namespace
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index, whole
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
-from jaxpost.expectation._tiles import complete, slab_size
+from jaxpost.expectation._tiles import block_size, complete
 from jaxpost.families import AbstractFamily
 from jaxpost.numerics import MAX_DERIVATIVE_ORDER
 from jaxpost.priors import AbstractPrior
 
 MAX_N = 10**12
+_LARGEST = float(np.finfo(np.float64).max)
 
 
 def log_psi(
@@ -80,6 +81,7 @@ def psi(
     return _evaluate(Problem.of(family, prior, theta0, theta1), n, of_log=False)
 
 
+@broadcasting
 def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
     if isinstance(n, range):
         if n[MAX_VALUES:]:
@@ -120,23 +122,21 @@ def _values(batch: Batch, derivative: Derivative) -> Array:
     xp, extra = namespace(batch), derivative.shape(batch)
     methods = choose_methods(batch, derivative if extra else Derivative())
     out = empty(xp, (batch.size, batch.n.shape[-1], *extra))
-    known = None
-    if out.size and not extra and is_grid(batch):
-        known = out = fill_grid(batch, out)
+    is_started = out.size and not extra and is_grid(batch)
+    out = fill_grid(batch, out) if is_started else out
 
-    def slab(rows: Array) -> Array:
-        start = xp.full((len(rows), *out.shape[1:]), np.nan) if known is None else known[rows]
+    def block(rows: Array, out: Array) -> Array:
+        start = out[rows] if is_started else xp.full((len(rows), *out.shape[1:]), np.nan)
         values = complete(methods, batch.take(rows), start)
-        if extra:
-            return values
+        if extra:  # An infinite derivative times a step of 0 would spoil all the others.
+            return xp.clip(values, -_LARGEST, _LARGEST)
         # Rounding must not lift a probability above 1.
         values = xp.minimum(values, 0.0) if batch.problem.prior.is_discrete else values
         return values if derivative.of_log else xp.exp(values)
 
     if out.size:
-        everything = known is None or not derivative.of_log
-        needed = None if everything else xp.isnan(out.min(axis=1))
-        out = write_rows(slab, needed, slab_size(batch, math.prod(extra)), out)
+        needed = xp.isnan(out.min(axis=1)) if is_started and derivative.of_log else None
+        out = write_rows(block, needed, block_size(batch, math.prod(extra)), out)
     return out.reshape(batch.shape + out.shape[1:])
 
 

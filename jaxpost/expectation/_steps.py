@@ -63,13 +63,12 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
         # Close to 1, ψ has lost its digits, but 1 − ψ has not.
         flat = xp.isnan(signs) & (log_psi[:, :-1] > -0.1)
 
-        def by_complement(rows: Array) -> Array:
+        def by_complement(rows: Array, signs: Array) -> Array:
             steps = flat[rows]
             ends = xp.pad(steps, ((0, 0), (1, 0))) | xp.pad(steps, ((0, 0), (0, 1)))
             found = -_difference_signs(prior, _log_complement(batch.take(rows), ends))
-            return xp.where(steps, found, known[rows])
+            return xp.where(steps, found, signs[rows])
 
-        known = signs
         signs = write_rows(
             by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs
         )

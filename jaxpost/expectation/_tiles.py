@@ -18,7 +18,7 @@ from jaxpost._arrays import Array, namespace
 from jaxpost.expectation._loops import cores, on_cpu, write_rows
 from jaxpost.expectation._problem import Batch
 
-_SLAB_CELLS = 2**17
+_BLOCK_CELLS = 2**17
 _GPU_FACTORS = 1, 16, 256  # A GPU wants more cells at once than a core's cache does.
 _MAX_PARAMETERS = 2**18
 
@@ -53,13 +53,11 @@ def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
         inputs = method.prepare(inputs, strips.n, *method.options)
 
     def step(i: Array, out: Array) -> Array:
-        first = i * method.strips
-        tile = jax.tree.map(
-            lambda x: lax.dynamic_slice_in_dim(x, first, method.strips), (inputs, strips.n)
-        )
-        return lax.dynamic_update_slice_in_dim(
-            out, method.compute(*tile, *method.options), first, 0
-        )
+        def cut(x: Array) -> Array:
+            return lax.dynamic_slice_in_dim(x, i * method.strips, method.strips)
+
+        values = method.compute(*jax.tree.map(cut, (inputs, strips.n)), *method.options)
+        return lax.dynamic_update_slice_in_dim(out, values, i * method.strips, 0)
 
     out = jnp.zeros(strips.n.shape + method.value_shape)
     return lax.fori_loop(0, -(-count // method.strips), step, out)
@@ -86,7 +84,7 @@ def run(method: Method, batch: Batch, pending: Array) -> Array:
         budget = min(budget, len(needed) + method.strips - 1)
     size = method.strips * max(min(method.tiles_per_call, budget // method.strips), 1)
 
-    def call(strips: Array) -> Array:
+    def call(strips: Array, _: Array) -> Array:
         padded = strips[np.minimum(np.arange(size), len(strips) - 1)]
         problem, run = xp.divmod(padded, runs) if by_problem else xp.divmod(padded, problems)[::-1]
         sizes = n.reshape(-1, width).take(run + runs * problem * (len(n) > 1), axis=0)
@@ -118,12 +116,12 @@ def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array =
     return lax.cond(pending.any(), attempt, lambda values: values, values)
 
 
-def slab_size(batch: Batch, values_per_cell: int = 1) -> int:
+def block_size(batch: Batch, values_per_cell: int = 1) -> int:
     """How many whole curves to work on at once."""
-    by_cells = _SLAB_CELLS // max(batch.n.shape[-1] * values_per_cell, 1)
+    by_cells = _BLOCK_CELLS // max(batch.n.shape[-1] * values_per_cell, 1)
     most = _device_factor(math.inf) * max(min(by_cells, _MAX_PARAMETERS // batch.parameters), 1)
     if batch.size <= most:
         return most
-    # Equal slabs, in a number that the cores share evenly.
-    slabs = -(-batch.size // (most * cores())) * cores()
-    return -(-batch.size // slabs)
+    # Equal blocks, in a number that the cores share evenly.
+    blocks = -(-batch.size // (most * cores())) * cores()
+    return -(-batch.size // blocks)

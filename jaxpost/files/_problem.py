@@ -76,6 +76,8 @@ def _expand(role: str, text: str) -> dict[str, Any]:
     kind, _, listed = text.partition(":")
     check_name(fold_name(kind), role, _KINDS[role])
     names = list(inspect.signature(_KINDS[role][fold_name(kind)]).parameters)
+    if {"weights", "prior"} & set(names):
+        raise ValueError(f"a {kind} prior must be a table with the keys kind, {', '.join(names)}")
     values = listed.split(",") if listed.strip() else []
     if len(values) != len(names):
         form = f"{kind}:{','.join(name.upper() for name in names)}".rstrip(":")
@@ -110,10 +112,12 @@ def _build(role: str, table: Any, nesting: int = 0) -> Any:
 
 
 def build_problem(table: dict[str, Any]) -> ProblemFile:
+    # These come first, because in TOML a key below [prior] lands in it, and is missed here.
+    built = {role: _build(role, table[role]) for role in _KINDS if role in table}
     check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *_OTHER_KEYS))
     return ProblemFile(
-        _build("family", table["family"]),
-        _build("prior", table["prior"]),
+        built["family"],
+        built["prior"],
         number("theta0", table["theta0"]),
         number("theta1", table["theta1"]),
         number("n_max", table.get("n_max", DEFAULT_N_MAX)),

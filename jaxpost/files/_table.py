@@ -11,7 +11,7 @@ from typing import Any
 
 MAX_BYTES = 2**24
 
-_DECIMAL = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
+_DECIMAL = r"(?:\d+(?:_\d+)*(?:\.(?:\d+(?:_\d+)*)?)?|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _NUMBER = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
 _TEXT_OR_FRACTION = re.compile(
     rf"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*)|(?<![\w.])([+-]?{_DECIMAL}[ \t]*/[ \t]*{_DECIMAL})"""
@@ -81,7 +81,7 @@ def numbers(name: str, value: Any) -> list[Fraction | float]:
 
 def check_name(name: str, what: str, known: Collection[str]) -> None:
     if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
         hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
         raise ValueError(f"unknown {what} {name!r:.80}; {hint}")
 

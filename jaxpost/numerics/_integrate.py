@@ -109,8 +109,7 @@ def integrate(
             search.done, march.position + direction * jnp.minimum(offsets, room), probes
         )
 
-        terms = f(Split(origin, nodes))
-        terms = terms.where(~search.done | (offsets <= room))
+        terms = f(Split(origin, nodes)).where(~search.done | (offsets <= room))
         logs = lax.stop_gradient(terms.log + jnp.log(terms.factor[0]))
         # A probe may be absurdly far out; a NaN on a panel spoils the result.
         logs = jnp.where(jnp.isnan(logs) & ~search.done, -jnp.inf, logs)

@@ -68,6 +68,31 @@ class _Chart(NamedTuple):
         return Node(point, from_end)
 
 
+class _Tails(NamedTuple):
+    """Past the reach of floats, each end continues as the power law that it has settled into."""
+
+    log_area: Array
+    relative_error: Array
+    diverges: Array
+
+    @staticmethod
+    def of(logs: Array, exact_decays: tuple[Array, ...]) -> "_Tails":
+        """From the log of the integrand at three steps inwards from each of the two ends."""
+        decay, earlier = jnp.diff(logs).T / _TAIL_STEP
+        noise = 8 * EPSILON * jnp.maximum(jnp.abs(logs[:, 0]), 700) / _TAIL_STEP
+        error = (jnp.abs(earlier - decay) + noise / 8) / jnp.abs(decay)
+        for end, exact in enumerate(exact_decays):
+            known = (jnp.abs(decay - exact) < 10 * noise) & (jnp.arange(2) == end)
+            decay = jnp.where(known, exact, decay)
+            noise, error = jnp.where(known, 0.0, noise), jnp.where(known, 0.0, error)
+        log_area = logs[:, 0] - jnp.log(jnp.maximum(decay, noise))
+        # An end whose logarithm is huge may be level only to within rounding.
+        diverges = (decay < noise) & (noise < 1e-9) | (decay < -noise)
+        return _Tails(
+            jnp.where(decay < jnp.inf, log_area, -jnp.inf), jnp.minimum(error, 1), diverges
+        )
+
+
 def integrate_interval(
     f: Callable[[Node], Scaled],
     domain: Domain,
@@ -118,34 +143,16 @@ def integrate_interval(
         log_remainder=beyond if log_remainder else None,
     )
 
-    # Past the reach of floats, each end continues as the power law that it has settled into.
     inward = _TAIL_STEP * jnp.arange(3.0)
     probes = integrand(Split(jnp.concatenate([_LOG_NEAREST + inward, last - inward])))
-    logs = probes.log.reshape(2, 3)
-    decays = jnp.diff(logs) / _TAIL_STEP
-    noise = 8 * EPSILON * jnp.maximum(jnp.abs(logs[:, :1]), 700) / _TAIL_STEP
-    for end, exact in enumerate(exact_decays):
-        agrees = (jnp.abs(decays - exact) < 10 * noise) & (jnp.arange(2)[:, None] == end)
-        decays, noise = (
-            jnp.where(agrees, exact, decays),
-            jnp.where(agrees.all(axis=1, keepdims=True), 0.0, noise),
-        )
-    decay, earlier, noise = *decays.T, noise[:, 0]
-    log_tails = jnp.where(
-        decay < jnp.inf, logs[:, 0] - jnp.log(jnp.maximum(decay, noise)), -jnp.inf
-    )
-    tails = Scaled(log_tails, probes.factor[:, ::3]).relative_to(body.log)
+    tails = _Tails.of(probes.log.reshape(2, 3), exact_decays)
+    areas = Scaled(tails.log_area, probes.factor[:, ::3]).relative_to(body.log)
 
+    # An end that is tiny, yet not 0, bends the power law beyond the last probe.
     ends = jnp.abs(jnp.stack([chart.start, chart.stop]))
-    doubt = jnp.where(
-        (ends > 0) & (ends < 1e-260), 1.0, (jnp.abs(earlier - decay) + noise / 8) / jnp.abs(decay)
-    )
-    unsettled = tails[0] * jnp.minimum(doubt, 1.0) > 30 * (
-        tolerance + EPSILON * jnp.abs(body.log)
-    ) * (body.factor[0] + tails[0])
-    log_scale = jnp.where(unsettled.any(), jnp.nan, body.log)
+    error = areas[0] * jnp.where((ends > 0) & (ends < 1e-260), 1.0, tails.relative_error)
+    allowed = 30 * (tolerance + EPSILON * jnp.abs(body.log)) * (body.factor[0] + areas[0])
+    log_scale = jnp.where((error > allowed).any(), jnp.nan, body.log)
     if log_remainder is None:
-        # A level end whose logarithm is huge may be level only to within rounding.
-        level = (decay < noise) & (noise < 1e-9) | (decay < -noise)
-        log_scale = jnp.where(level.any(), jnp.inf, log_scale)
-    return Scaled(log_scale, body.factor + tails.sum(axis=-1))
+        log_scale = jnp.where(tails.diverges.any(), jnp.inf, log_scale)
+    return Scaled(log_scale, body.factor + areas.sum(axis=-1))

@@ -10,7 +10,7 @@ from jax.lax import stop_gradient
 from jaxpost._arrays import Array
 
 MAX_DERIVATIVE_ORDER = 4
-_LOG_HUGE = 700.0
+_LOG_HUGE = 705.0
 _LOG_TINY = -750.0
 
 
@@ -78,10 +78,16 @@ class Scaled:
         )
 
     def relative_to(self, log: Array) -> Array:
-        """The number over exp(`log`), as a float. A dormant number's derivative saturates."""
+        """The number over exp(`log`), as a float."""
         gap = self.log - jnp.where(jnp.isinf(log), 0.0, log)
+        # In two steps, a dormant number stays 0 while its derivative overflows.
+        value = (
+            self.factor
+            * jnp.exp(jnp.minimum(gap, _LOG_HUGE))
+            * jnp.where(gap > _LOG_HUGE, 1e300, 1.0)
+        )
         # Selecting, unlike multiplying by 0, also silences an infinite derivative.
-        return jnp.where(gap < _LOG_TINY, 0.0, self.factor * jnp.exp(jnp.minimum(gap, _LOG_HUGE)))
+        return jnp.where(gap < _LOG_TINY, 0.0, value)
 
     def sum(self) -> "Scaled":
         """The sum over the first axis."""

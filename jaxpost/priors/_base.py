@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpost._arrays import Array, namespace
+from jaxpost._arrays import EPSILON, Array, namespace
 from jaxpost._validation import AbstractValidated, Requirement
 from jaxpost.families import AbstractFamily, Space
 from jaxpost.priors._measure import Measure
@@ -58,6 +58,11 @@ class AbstractPrior(AbstractValidated):
     def listed_atoms(self) -> Array:
         """Every atom, of any weight, along the last axis. Those truncated away are NaN."""
         return np.zeros(0)
+
+    @property
+    def atom_precision(self) -> float:
+        """The relative spacing of the floats that its atoms were given in."""
+        return EPSILON
 
     @property
     def densities(self) -> int:

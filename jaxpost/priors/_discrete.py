@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+import equinox as eqx
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace
+from jaxpost._arrays import Array, ArrayLike, as_real, namespace, precision_of
 from jaxpost._validation import Requirement, finite, vector_field
 from jaxpost.families import AbstractFamily, Space
 from jaxpost.numerics import Scaled
@@ -22,9 +23,11 @@ class Discrete(AbstractPrior):
 
     atoms: Array = vector_field()
     weights: Array = vector_field()
+    given_precision: float = eqx.field(static=True, repr=False)
 
     def __init__(self, atoms: ArrayLike, weights: ArrayLike) -> None:
         self.atoms, self.weights = as_real("atoms", atoms), as_real("weights", weights)
+        self.given_precision = precision_of(atoms)
 
     def requirements(self) -> Iterator[Requirement]:
         if np.ndim(self.atoms) == 0:
@@ -38,6 +41,10 @@ class Discrete(AbstractPrior):
     @property
     def densities(self) -> int:
         return 0
+
+    @property
+    def atom_precision(self) -> float:
+        return self.given_precision
 
     def listed_atoms(self) -> Array:
         return self.atoms

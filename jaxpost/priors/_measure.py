@@ -14,12 +14,12 @@ from jaxpost.numerics import Scaled, Split
 _SNAP_ULPS = 4
 
 
-def nearest_atom(atoms: Array, theta: Array) -> Array:
+def nearest_atom(atoms: Array, theta: Array, precision: float = EPSILON) -> Array:
     """The atom within a few units in the last place of θ, or NaN if there is none."""
     xp = namespace(atoms, theta)
     theta = theta[..., None]
     distance = abs(atoms - theta)
-    distance = xp.where(distance <= _SNAP_ULPS * EPSILON * abs(theta), distance, xp.inf)
+    distance = xp.where(distance <= _SNAP_ULPS * precision * abs(theta), distance, xp.inf)
     least = distance.min(axis=-1, keepdims=True, initial=xp.inf)
     nearest = xp.where(distance == least, atoms, -xp.inf).max(axis=-1, initial=-xp.inf)
     return xp.where(least[..., 0] < xp.inf, nearest, xp.nan)

@@ -23,7 +23,7 @@ class Mixture(AbstractPrior):
     weights: Array = vector_field()
 
     def __init__(self, components: Sequence[AbstractPrior], weights: ArrayLike) -> None:
-        if not isinstance(components, Sequence) or len(components) > MAX_COMPONENTS:
+        if not isinstance(components, list | tuple) or len(components) > MAX_COMPONENTS:
             raise ValueError(f"components must be a list of at most {MAX_COMPONENTS} priors")
         self.components = tuple(as_prior(f"components[{i}]", c) for i, c in enumerate(components))
         self.weights = as_real("weights", weights)
@@ -47,6 +47,10 @@ class Mixture(AbstractPrior):
 
     def needs_quadrature(self, family: AbstractFamily) -> bool:
         return any(component.needs_quadrature(family) for component in self.components)
+
+    @property
+    def atom_precision(self) -> float:
+        return max(component.atom_precision for component in self.components)
 
     def listed_atoms(self) -> Array:
         lists = [component.listed_atoms() for component in self.components]

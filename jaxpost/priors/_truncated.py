@@ -41,6 +41,10 @@ class Truncated(AbstractPrior):
     def is_named(self) -> bool:
         return self.prior.is_named
 
+    @property
+    def atom_precision(self) -> float:
+        return self.prior.atom_precision
+
     def listed_atoms(self) -> Array:
         atoms = self.prior.listed_atoms()
         inside = Window(self.low[..., None], self.high[..., None]).contains(atoms)

@@ -140,3 +140,20 @@ def test_a_rebuilt_pytree_is_promoted_to_64_bits():
     np.testing.assert_array_equal(
         *(jp.psi(BERNOULLI, p, 0.25, 0.4, range(41)) for p in (narrow, prior))
     )
+
+
+@pytest.mark.parametrize(("atom", "theta0"), [(0.3, np.float32(0.3)), (np.float32(0.3), 0.3)])
+def test_theta0_finds_its_atom_in_32_bit_floats(atom, theta0):
+    prior = priors.Mixture([priors.Discrete(np.array([atom]), [1]), priors.Normal(0, 1)], [9, 1])
+    assert jp.psi(families.Normal(1), prior, theta0, 0.35, 0) == pytest.approx(0.9, rel=1e-14)
+
+
+def test_a_callers_strict_rank_promotion_does_not_reach_inside():
+    def total(weights):
+        prior = priors.Truncated(priors.Discrete([0.2, 0.5], weights), [[0], [0.1]], 1)
+        return jp.log_psi(families.Normal(1), prior, 0.2, [0.4, 0.5], range(3)).sum()
+
+    with jax.numpy_rank_promotion("raise"):
+        value, slope = jax.jit(jax.value_and_grad(total))(np.array([1.0, 2.0]))
+        assert value == pytest.approx(total(np.array([1.0, 2.0])), rel=1e-13)
+        assert slope @ np.array([1.0, 2.0]) == pytest.approx(0, abs=1e-12)

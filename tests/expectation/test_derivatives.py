@@ -137,3 +137,18 @@ def test_gradients_broadcast_and_vmap(rng):
         return jp.psi(BERNOULLI, priors.Discrete(x[:, :3], x[:, 3:6]), x[:, 0], x[:, 6], 30).sum()
 
     np.testing.assert_allclose(jax.jit(jax.grad(total))(x), singly, rtol=1e-12)
+
+
+def test_bad_input_under_grad_gives_nan():
+    for x in [0.2, 0.5, 0.85, 2, -0.1, 1, 0.4], [0.2, 0.5, 0.85, 2, 1, 1, 1.5]:
+        value, gradient = jax.value_and_grad(discrete_psi)(np.array(x), 30)
+        assert np.isnan([value, *gradient]).all()
+
+
+def test_a_derivative_that_overflows_spoils_no_other():
+    x = np.array([0.2, 0.5, 0.85, 1, 0, 0, 0.5])
+    # With all the weight on θ0, ∂ψ/∂w is minus the expected likelihood ratio.
+    for n, expected in (200, -(2.21875**200)), (1000, -np.finfo(float).max):
+        gradient = jax.jacfwd(discrete_psi)(x, n)
+        assert gradient[5] == pytest.approx(expected, rel=1e-11)
+        assert gradient[6] == pytest.approx(0, abs=1e-9)

@@ -93,6 +93,12 @@ def test_equal_thetas_never_give_a_mode(rng):
         pytest.param(priors.Discrete([0.3, 0.3, 0.9], [1, 1, 0]), 0.3, 0.5, id="always 1"),
         pytest.param(priors.Discrete([0, 0.5, 1], [1, 1, 1]), 0, 1, id="0 from n = 1"),
         pytest.param(priors.Discrete([0.4, 0.2, 1], [1, 0, 1]), 0.4, 0, id="1 from n = 1"),
+        pytest.param(
+            priors.Mixture([priors.Discrete([0.5], [1]), priors.Beta(1, 1)], [1, 0]),
+            0.5,
+            0.55,
+            id="no slab",
+        ),
         pytest.param(priors.Beta(1, 1), 0.05, 0.5, id="theta1 is the prior mean"),
         pytest.param(priors.Beta(1e15, 1e15), 0.5, 0.501, id="steps of 1e-18"),
     ],
