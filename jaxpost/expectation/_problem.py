@@ -55,13 +55,14 @@ class Problem(eqx.Module):
 
     @broadcasting
     def _snapped(self, precision: float) -> "Problem":
-        """With θ0 moved to an atom that it matches in the narrow floats of one or the other."""
+        """With θ0, and a θ1 that equals it, moved to an atom that it matches in narrow floats."""
         broadcast_batch_shapes(self)
         atom = nearest_atom(self.prior.listed_atoms(), self.theta0, precision)
-        if is_traced(atom):
-            atom = jax.lax.stop_gradient(atom)
-        theta0 = namespace(atom, self.theta0).where(atom == atom, atom, self.theta0)
-        return dataclasses.replace(self, theta0=theta0)
+        xp = namespace(self)
+        move = xp.nan_to_num(atom - self.theta0)
+        move = jax.lax.stop_gradient(move) if is_traced(move) else move
+        theta1 = self.theta1 + xp.where(self.theta1 == self.theta0, move, 0.0)
+        return dataclasses.replace(self, theta0=self.theta0 + move, theta1=theta1)
 
     def requirements(self) -> Iterator[Requirement]:
         space = self.family.space

@@ -75,7 +75,8 @@ def psi(
     Examples
     --------
     >>> from jaxpost import families, priors
-    >>> psi(families.Bernoulli(), priors.Beta(1, 1), 0.4, 0.6, n=range(3)).round(6).tolist()
+    >>> values = psi(families.Bernoulli(), priors.Beta(1, 1), 0.4, 0.6, n=range(3))
+    >>> [round(x, 6) for x in values.tolist()]
     [1.0, 0.96, 1.0368]
     """
     return _evaluate(Problem.of(family, prior, theta0, theta1), n, of_log=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import equinox as eqx
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace, precision_of
+from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, namespace, precision_of
 from jaxpost._validation import Requirement, finite, vector_field
 from jaxpost.families import AbstractFamily, Space
 from jaxpost.numerics import Scaled
@@ -23,7 +23,7 @@ class Discrete(AbstractPrior):
 
     atoms: Array = vector_field()
     weights: Array = vector_field()
-    given_precision: float = eqx.field(static=True, repr=False)
+    given_precision: float = eqx.field(static=True, repr=False, default=EPSILON)
 
     def __init__(self, atoms: ArrayLike, weights: ArrayLike) -> None:
         self.atoms, self.weights = as_real("atoms", atoms), as_real("weights", weights)

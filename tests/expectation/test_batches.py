@@ -155,5 +155,5 @@ def test_a_callers_strict_rank_promotion_does_not_reach_inside():
 
     with jax.numpy_rank_promotion("raise"):
         value, slope = jax.jit(jax.value_and_grad(total))(np.array([1.0, 2.0]))
-        assert value == pytest.approx(total(np.array([1.0, 2.0])), rel=1e-13)
+        assert value == pytest.approx(float(total(np.array([1.0, 2.0]))), rel=1e-13)
         assert slope @ np.array([1.0, 2.0]) == pytest.approx(0, abs=1e-12)
