@@ -198,3 +198,15 @@ def test_a_narrow_bin_is_found_without_breakpoints(low, high, height):
     assert_accurate(
         jp.log_psi(BERNOULLI, prior, 0.5, 0.5, [0, 1, 10]), [exact(n) for n in (0, 1, 10)], 1e-9
     )
+
+
+def test_an_atom_that_was_truncated_away_leaves_a_density():
+    def exact(n):
+        def log_marginal(k):
+            return mp.log(mp.mpf(0.5) ** n + 6 * mp.beta(k + 2, n - k + 2))
+
+        return mp.log(bernoulli_psi(log_marginal, 6 * 0.2 * 0.8, 0.2, 0.3, n))
+
+    spikes = priors.Truncated(priors.Discrete([0.2, 0.5], [1, 1]), 0.4, 1)
+    prior = priors.Mixture([spikes, priors.Beta(2, 2)], [1, 1])
+    assert_accurate(jp.log_psi(BERNOULLI, prior, 0.2, 0.3, [0, 5]), [exact(0), exact(5)])

@@ -104,8 +104,10 @@ class Measure(eqx.Module):
         density = sum(values[1:], values[0]) if values else Scaled(-jnp.inf, 0.0)
         if count == 0:
             return Target(theta0, density, jnp.array(False))
-        atom = lax.stop_gradient(nearest_atom(self.atoms, theta0))
-        equal = self.atoms == atom
+        # An atom that was truncated away is gone, unlike one of weight 0.
+        listed = jnp.where(self.weights[:count].log == -jnp.inf, jnp.nan, self.atoms)
+        atom = lax.stop_gradient(nearest_atom(listed, theta0))
+        equal = listed == atom
         weights = self.weights[:count].where(equal)
         mass = weights.sum()
         # θ0 only selects; equal atoms carry its derivative, in proportion to their weights.
