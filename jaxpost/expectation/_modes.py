@@ -8,13 +8,11 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
 from jaxpost._validation import broadcast_batch_shapes, enforce, whole
-from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
-from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
-from jaxpost.expectation._steps import step_signs
-from jaxpost.expectation._tiles import block_size, complete
+from jaxpost.expectation._steps import step_signs, wanted_log_psi
+from jaxpost.expectation._tiles import block_size
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior
 
@@ -107,11 +105,10 @@ def turning_points(signs: Array) -> tuple[Array, Array]:
 
 def _modes(batch: Batch) -> Modes:
     xp, length = namespace(batch), batch.n.shape[-1]
-    methods = choose_methods(batch, Derivative())
 
     def block(rows: Array, _: Modes) -> Modes:
         part = batch.take(rows)
-        log_psi = complete(methods, part, xp.full((len(rows), length), np.nan))
+        log_psi = wanted_log_psi(part, np.ones((len(rows), length), bool))
         signs = step_signs(part, log_psi) if length > 1 else log_psi[:, :0]
         is_maximum, is_minimum = turning_points(signs)
         valid = ~xp.isnan(log_psi).any(axis=1)

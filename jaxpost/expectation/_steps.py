@@ -26,7 +26,8 @@ def _difference_signs(prior: AbstractPrior, logs: Array) -> Array:
     return xp.where(settled, (after > before) * 1.0 - (after < before), np.nan)
 
 
-def _log_psi(batch: Batch, wanted: Array) -> Array:
+def wanted_log_psi(batch: Batch, wanted: Array) -> Array:
+    """log ψ at the `wanted` cells of a flat batch, and NaN at the others."""
     start = namespace(batch, wanted).full(wanted.shape, np.nan)
     return complete(choose_methods(batch, Derivative()), batch, start, wanted)
 
@@ -40,7 +41,7 @@ def _log_complement(batch: Batch, wanted: Array) -> Array:
     rival = ~repeat & ~xp.isnan(atoms) & (atoms != nearest_atom(atoms, problem.theta0)[:, None])
     rivals = batch.take(xp.repeat(xp.arange(problems), count)).with_theta0(atoms.ravel())
     wanted = wanted[:, None] & rival[..., None]
-    logs = _log_psi(rivals, wanted.reshape(problems * count, -1)).reshape(wanted.shape)
+    logs = wanted_log_psi(rivals, wanted.reshape(problems * count, -1)).reshape(wanted.shape)
     logs = xp.where(rival[..., None], logs, -np.inf)
     top = xp.maximum(logs.max(axis=1), -1e300)
     return top + xp.log(xp.exp(logs - top[:, None]).sum(axis=1))
