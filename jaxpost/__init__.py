@@ -8,7 +8,24 @@ import jax
 from jaxpost import families, plot, priors
 from jaxpost.expectation import Modes, log_psi, modes, psi
 from jaxpost.files import read_problem
+from jaxpost.proof import Certificate, UnprovedError, certify, verify
+from jaxpost.searching import Find, search
 
 jax.config.update("jax_enable_x64", True)
 
-__all__ = ["Modes", "families", "log_psi", "modes", "plot", "priors", "psi", "read_problem"]
+__all__ = [
+    "Certificate",
+    "Find",
+    "Modes",
+    "UnprovedError",
+    "certify",
+    "families",
+    "log_psi",
+    "modes",
+    "plot",
+    "priors",
+    "psi",
+    "read_problem",
+    "search",
+    "verify",
+]

@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from jaxpost.cli._proof import certify, verify
 from jaxpost.cli._psi import psi
+from jaxpost.cli._search import search
 
 app = typer.Typer(
     add_completion=False,
@@ -12,7 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(psi)
+for command in psi, search, certify, verify:
+    app.command()(command)
 
 
 @app.callback()

@@ -2,18 +2,15 @@
 
 import io
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from jaxpost import plot
 from jaxpost.cli import _report
+from jaxpost.cli._options import FAMILIES, NMax, text
 from jaxpost.expectation import Curve
-from jaxpost.files import build_problem, read_table
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
+from jaxpost.files import build_problem, check_writable, read_table, write_whole
 
 
 def psi(
@@ -21,26 +18,19 @@ def psi(
         Path | None,
         typer.Argument(help="A TOML or JSON problem file. Flags override it.", show_default=False),
     ] = None,
-    family: Annotated[
-        str | None,
-        _text(
-            "KIND", "bernoulli, binomial:TRIALS, poisson, normal:SIGMA, exponential or geometric."
-        ),
-    ] = None,
-    atoms: Annotated[
-        str | None, _text("LIST", "A discrete prior's atoms, such as 0.2,1/2.")
-    ] = None,
-    weights: Annotated[str | None, _text("LIST", "Their weights, which are normalised.")] = None,
+    family: Annotated[str | None, text("KIND", f"{FAMILIES}.")] = None,
+    atoms: Annotated[str | None, text("LIST", "A discrete prior's atoms, such as 0.2,1/2.")] = None,
+    weights: Annotated[str | None, text("LIST", "Their weights, which are normalised.")] = None,
     prior: Annotated[
         str | None,
-        _text(
+        text(
             "KIND",
             "Another prior: beta:A,B, gamma:SHAPE,RATE, normal:MU,SIGMA or flat.",
         ),
     ] = None,
-    theta0: Annotated[str | None, _text("NUMBER", "The value whose posterior is followed.")] = None,
-    theta1: Annotated[str | None, _text("NUMBER", "The value that the data come from.")] = None,
-    n_max: Annotated[str | None, _text("NUMBER", "The last n examined; 200 by default.")] = None,
+    theta0: Annotated[str | None, text("NUMBER", "The value whose posterior is followed.")] = None,
+    theta1: Annotated[str | None, text("NUMBER", "The value that the data come from.")] = None,
+    n_max: NMax = None,
     picture: Annotated[
         Path | None,
         typer.Option("--plot", metavar="FILE", help="Draw the curve in a PNG, SVG or PDF file."),
@@ -56,9 +46,9 @@ def psi(
     flags = {"family": family, "prior": prior, "theta0": theta0, "theta1": theta1, "n_max": n_max}
     table |= {key: value for key, value in flags.items() if value is not None}
     lists = {
-        key: text.split(",")
-        for key, text in (("atoms", atoms), ("weights", weights))
-        if text is not None
+        key: listed.split(",")
+        for key, listed in (("atoms", atoms), ("weights", weights))
+        if listed is not None
     }
     if lists:
         if prior is not None:
@@ -72,7 +62,7 @@ def psi(
         table["prior"] = kept | lists
     problem = build_problem(table)
     if picture:
-        _check_picture(picture)
+        check_writable("--plot", picture, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
 
     curve = Curve.of(*problem)
     if picture:
@@ -86,15 +76,6 @@ def psi(
     )
 
 
-def _check_picture(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"):
-        raise ValueError(
-            f"--plot must name a .png, .svg, .pdf, .jpg or .eps file, but it is {path}"
-        )
-    if not path.parent.is_dir():
-        raise ValueError(f"--plot names a file in {path.parent}, which is not a folder")
-
-
 def _draw(curve: Curve, path: Path, log: bool) -> None:
     from matplotlib.figure import Figure
 
@@ -103,7 +84,6 @@ def _draw(curve: Curve, path: Path, log: bool) -> None:
     ax.set_title(_report.headline(curve))
     if ax.collections:
         ax.legend(loc="best" if len(curve.log_psi) < 10_000 else "upper right")
-    # Drawn in memory first, so that a failure leaves an older picture whole.
     image = io.BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
-    path.write_bytes(image.getvalue())
+    write_whole(path, image.getvalue())

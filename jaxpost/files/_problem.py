@@ -1,4 +1,4 @@
-"""From a table to a family, a prior, θ0 and θ1."""
+"""Between a table and a family, a prior, θ0 and θ1."""
 
 import inspect
 from collections.abc import Callable
@@ -6,16 +6,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, enforce, finite, positive
-from jaxpost.files._table import check_keys, check_name, fold_name, number, numbers, read_table
+from jaxpost.files._fractions import intended
+from jaxpost.files._table import (
+    Table,
+    check_keys,
+    check_name,
+    fold_name,
+    number,
+    numbers,
+    read_table,
+)
 
 DEFAULT_N_MAX = 200
 _MAX_NESTING = 16
-# A title, and the claims that a search writes beside its problem.
-_OTHER_KEYS = ("name", "format_version", "modes", "all_n")
+# A title, and what a certificate holds beside its problem.
+_OTHER_KEYS = (
+    *("name", "format_version", "modes", "all_n"),
+    *("proved", "reason", "ties", "not_log_concave"),
+)
 
 
 def _logit_normal(mu: ArrayLike, sigma: ArrayLike) -> priors.Density:
@@ -71,7 +84,7 @@ class ProblemFile(NamedTuple):
     n_max: ArrayLike
 
 
-def _expand(role: str, text: str) -> dict[str, Any]:
+def _expand(role: str, text: str) -> Table:
     """The table that a short form such as "beta:7,1" stands for."""
     kind, _, listed = text.partition(":")
     check_name(fold_name(kind), role, _KINDS[role])
@@ -85,7 +98,7 @@ def _expand(role: str, text: str) -> dict[str, Any]:
     return {"kind": kind, **dict(zip(names, values, strict=True))}
 
 
-def _build(role: str, table: Any, nesting: int = 0) -> Any:
+def _parse(role: str, table: Any, nesting: int = 0) -> Table:
     if isinstance(table, str):
         table = _expand(role, table)
     if not isinstance(table, dict):
@@ -101,27 +114,52 @@ def _build(role: str, table: Any, nesting: int = 0) -> Any:
 
     def argument(name: str, value: Any) -> Any:
         if name == "prior":
-            return _build(role, value, nesting + 1)
+            return _parse(role, value, nesting + 1)
         if name == "components":
             return (
-                [_build(role, c, nesting + 1) for c in value] if isinstance(value, list) else value
+                [_parse(role, c, nesting + 1) for c in value] if isinstance(value, list) else value
             )
         return numbers(name, value) if name in ("atoms", "weights") else number(name, value)
 
-    return _KINDS[role][kind](**{name: argument(name, table[name]) for name in names})
+    return {"kind": kind, **{name: argument(name, table[name]) for name in names}}
 
 
-def build_problem(table: dict[str, Any]) -> ProblemFile:
+def parse_problem(table: Table) -> Table:
+    """The problem in a table as typed, with its short forms expanded and its numbers exact."""
     # These come first, because in TOML a key below [prior] lands in it, and is missed here.
-    built = {role: _build(role, table[role]) for role in _KINDS if role in table}
+    parsed = {role: _parse(role, table[role]) for role in _KINDS if role in table}
     check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *_OTHER_KEYS))
-    return ProblemFile(
-        built["family"],
-        built["prior"],
-        number("theta0", table["theta0"]),
-        number("theta1", table["theta1"]),
-        number("n_max", table.get("n_max", DEFAULT_N_MAX)),
-    )
+    table = {"n_max": DEFAULT_N_MAX} | table
+    return parsed | {key: number(key, table[key]) for key in ("theta0", "theta1", "n_max")}
+
+
+def _build(role: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_build(role, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    arguments = {name: _build(role, item) for name, item in value.items() if name != "kind"}
+    return _KINDS[role][value["kind"]](**arguments)
+
+
+def build_family(table: Table | str) -> families.AbstractFamily:
+    return _build("family", _parse("family", table))
+
+
+def build_problem(table: Table) -> ProblemFile:
+    return ProblemFile(**{key: _build(key, value) for key, value in parse_problem(table).items()})
+
+
+def describe(role: str, value: Any) -> Any:
+    """The exact table for one family or prior, or the exact form of one of their numbers."""
+    if not isinstance(value, families.AbstractFamily | priors.AbstractPrior):
+        is_list = isinstance(value, tuple) or np.ndim(value)
+        return [describe(role, item) for item in value] if is_list else intended(float(value))
+    kind = next((kind for kind, make in _KINDS[role].items() if make is type(value)), None)
+    if kind is None:
+        raise ValueError(f"a {type(value).__name__} {role} cannot be stated in a problem file")
+    names = inspect.signature(type(value)).parameters
+    return {"kind": kind, **{name: describe(role, getattr(value, name)) for name in names}}
 
 
 def read_problem(path: str | Path) -> ProblemFile:

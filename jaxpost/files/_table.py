@@ -7,7 +7,9 @@ import tomllib
 from collections.abc import Collection, Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+Table: TypeAlias = dict[str, Any]
 
 MAX_BYTES = 2**24
 
@@ -18,7 +20,7 @@ _TEXT_OR_FRACTION = re.compile(
 )
 
 
-def read_table(path: Path) -> dict[str, Any]:
+def read_table(path: Path) -> Table:
     """The table in a TOML or JSON file, with its keys folded and its decimals left as text."""
     suffix = path.suffix.lower()
     if suffix not in (".toml", ".json"):
@@ -45,7 +47,7 @@ def fold_name(name: str) -> str:
     return re.sub(r"[-\s]", "_", name.strip().lower())
 
 
-def _fold_pairs(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _fold_pairs(pairs: Iterable[tuple[str, Any]]) -> Table:
     table = {}
     for key, value in pairs:
         if fold_name(key) in table:
@@ -87,7 +89,7 @@ def check_name(name: str, what: str, known: Collection[str]) -> None:
 
 
 def check_keys(
-    table: dict[str, Any], where: str, required: Collection[str], optional: Collection[str] = ()
+    table: Table, where: str, required: Collection[str], optional: Collection[str] = ()
 ) -> None:
     for key in table:
         check_name(key, f"key of the {where}", [*required, *optional])

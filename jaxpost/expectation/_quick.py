@@ -1,0 +1,32 @@
+"""Whole curves by the fastest method alone, for the inner loop of an optimiser."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array
+from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._methods import choose_methods
+from jaxpost.expectation._problem import Batch, Problem
+
+
+def quick_log_psi(problems: Problem, length: int, last: Array, *, wide_range: bool) -> Array:
+    """log ψ at n = 0 … length − 1 for a tile of problems, differentiable in forward mode.
+
+    No fallback compiles, so a cell is NaN if the method declines it. So is each cell past n =
+    `last`, which costs nothing. `wide_range` passes over the kernel that declines the most.
+    """
+    batch = Batch.of(problems, np.arange(float(length)))
+    method = choose_methods(batch.replace(short=batch.short and not wide_range), Derivative())[0]
+    width = method.width
+
+    def fill(run: Array, out: Array) -> Array:
+        n = jnp.minimum(run * width + jnp.arange(float(width)), last)
+        n = jnp.broadcast_to(n, (batch.size, width))
+        inputs = method.prepare(problems, n, *method.options) if method.prepare else problems
+        values = method.compute(inputs, n, *method.options)
+        return lax.dynamic_update_slice_in_dim(out, values, run * width, 1)
+
+    out = jnp.zeros((batch.size, -(-length // width) * width))
+    out = fill(0, out) if length <= width else lax.fori_loop(0, last // width + 1, fill, out)
+    return jnp.where(np.arange(length) <= last, out[:, :length], jnp.nan)

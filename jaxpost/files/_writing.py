@@ -1,0 +1,48 @@
+"""Writing files so that a failure loses nothing."""
+
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from jaxpost.files._table import Table
+
+
+def as_json(table: Table) -> str:
+    """One key on each line, with fractions as strings."""
+    lines = (f'  "{key}": {json.dumps(value, default=str)}' for key, value in table.items())
+    return "{\n" + ",\n".join(lines) + "\n}"
+
+
+def check_writable(name: str, path: Path, suffixes: tuple[str, ...]) -> None:
+    """Refuse, before any work is done, a path that the result could not be written to."""
+    if path.suffix.lower() not in suffixes:
+        *others, last = suffixes
+        listing = f"{', '.join(others)} or {last}" if others else last
+        raise ValueError(f"{name} must name a {listing} file, but it is {path}")
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"{name} names a file in {path.parent}, which is not a folder")
+    if path.is_dir():
+        raise ValueError(f"{name} must name a file, but {path} is a folder")
+    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise ValueError(f"{name} names {path}, which you have no permission to write")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that it holds either all of the old content or the new."""
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)

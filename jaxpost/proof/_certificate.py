@@ -1,0 +1,52 @@
+"""A problem in exact fractions, with what is known of its modes."""
+
+import dataclasses
+from pathlib import Path
+
+from jaxpost.files import ProblemFile, Table, as_json, build_problem, check_writable, write_whole
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Certificate:
+    """The result of `certify`, `verify` and `search`."""
+
+    exact: Table
+    """The problem as a problem file states it, with every number a `Fraction`."""
+    modes: tuple[int, ...]
+    """Every mode below n_max."""
+    proved: bool
+    """Whether the fields here are proved. If not, `modes` is numerical only."""
+    all_n: bool = False
+    """Whether it is proved that ψ has no other mode at any n."""
+    reason: str = ""
+    """Why `proved` or `all_n` is false."""
+    ties: tuple[int, ...] = ()
+    """The n below n_max with ψ(n + 1) = ψ(n) exactly."""
+    not_log_concave: tuple[int, ...] | None = None
+    """The n from 2 to n_max − 1 with ψ(n − 1) ψ(n + 1) > ψ(n)², or None if that is not proved."""
+    decreasing_from: int | None = None
+    """The theorem's N, where it applies: ψ(n + 1) < ψ(n) for every n ≥ N."""
+
+    @property
+    def count(self) -> int:
+        return len(self.modes)
+
+    @property
+    def problem(self) -> ProblemFile:
+        """The arguments of `jaxpost.modes`, rounded to floats."""
+        return build_problem(self.exact)
+
+    def to_json(self) -> str:
+        table = {"format_version": FORMAT_VERSION, **self.exact, "n_max": int(self.exact["n_max"])}
+        table |= {"modes": self.modes, "all_n": self.all_n, "proved": self.proved}
+        table |= {key: value for key in ("reason", "ties") if (value := getattr(self, key))}
+        if self.not_log_concave is not None:
+            table["not_log_concave"] = self.not_log_concave
+        return as_json(table)
+
+    def save(self, path: str | Path) -> None:
+        """Write a JSON file for `verify`. If that fails, an older file is left whole."""
+        check_writable("path", Path(path), (".json",))
+        write_whole(Path(path), f"{self.to_json()}\n".encode())

@@ -1,0 +1,144 @@
+"""From a problem to its certificate. FLINT is imported only once a proof is wanted."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxpost import expectation
+from jaxpost._arrays import ArrayLike, as_real, is_traced
+from jaxpost._validation import broadcast_batch_shapes, enforce
+from jaxpost.families import AbstractFamily
+from jaxpost.files import Table, build_problem, describe, parse_problem
+from jaxpost.priors import AbstractPrior, nearest_atom
+from jaxpost.proof._certificate import Certificate
+from jaxpost.proof._model import Model, NoProofError, whole
+
+REACH = 10_000
+"""The largest N of the theorem, past n_max, up to which steps are decided one by one."""
+
+
+def certify(
+    family: AbstractFamily,
+    prior: AbstractPrior,
+    theta0: ArrayLike,
+    theta1: ArrayLike,
+    n_max: int,
+    *,
+    log_concavity: bool = True,
+) -> Certificate:
+    """Prove the modes of one problem up to n_max, and if possible that there are no others.
+
+    Each float stands for the shortest decimal or fraction that rounds to it, such as 17/20 for
+    0.85. A problem of a kind that has no proof gets a certificate that is not `proved`.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1, n_max
+        As for `modes`, but one concrete problem.
+    log_concavity
+        Whether to prove also where ψ fails to be log-concave.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> prior = priors.Discrete(atoms=[0.2, 0.5, 0.85], weights=[2000, 1, 1000])
+    >>> proof = certify(families.Bernoulli(), prior, 0.2, 0.5, n_max=40)
+    >>> proof.modes, proof.all_n
+    ((2, 4, 6, 11, 13, 15, 17, 19), True)
+    >>> certify(families.Bernoulli(), priors.Beta(7, 1), 3 / 4, 9 / 10, n_max=40).not_log_concave
+    (2, 3, 4)
+    """
+    problem, last = expectation.Problem.of(family, prior, theta0, theta1), as_real("n_max", n_max)
+    if is_traced(problem, last):
+        raise ValueError("certify needs concrete numbers, so it cannot run under jit, vmap or grad")
+    if shape := broadcast_batch_shapes(problem):
+        raise ValueError(f"certify takes one problem, but this is a batch of shape {shape}")
+    # A θ that misses an atom by a rounding error means that atom.
+    thetas = np.array([problem.theta0, problem.theta1])
+    atoms = nearest_atom(problem.prior.listed_atoms(), thetas)
+    values = problem.family, problem.prior, *np.where(np.isnan(atoms), thetas, atoms), last
+    keys = "family", "prior", "theta0", "theta1", "n_max"
+    table = {key: describe(key, value) for key, value in zip(keys, values, strict=True)}
+    return certify_table(table, log_concavity=log_concavity)
+
+
+def checked(table: Table) -> Table:
+    """The exact problem in a table, if it is valid."""
+    exact = parse_problem(table)
+    enforce(expectation.Problem.of(*build_problem(exact)[:4]).requirements())
+    whole("n_max", exact["n_max"])
+    return exact
+
+
+def certify_table(table: Table, *, log_concavity: bool) -> Certificate:
+    """`certify` for the table of a problem file, whose numbers are exact as they stand."""
+    exact = checked(table)
+    try:
+        certificate, signs = prove(exact, log_concavity)
+    except NoProofError as error:
+        found = expectation.modes(*build_problem(exact))
+        reason = f"numerical only: {error}"
+        if found.undecided:
+            reason += f"; {found.undecided} undecided steps may hide more modes"
+        modes = tuple(np.flatnonzero(np.asarray(found.is_maximum)).tolist())
+        return Certificate(exact, modes, proved=False, reason=reason)
+    return extend(certificate, signs, 0)[0]
+
+
+def prove(exact: Table, log_concavity: bool) -> tuple[Certificate, Iterator[int]]:
+    """The certificate up to n_max, and the signs of all the steps, for `extend`."""
+    from jaxpost.proof._signs import convex_centres, modes_of, step_signs
+
+    model, n_max = Model.of(exact), int(exact["n_max"])
+    model.check_limits(n_max)
+    steps = step_signs(model)
+    signs = list(itertools.islice(steps, n_max))
+    certificate = Certificate(
+        exact,
+        tuple(modes_of(signs)),
+        proved=True,
+        ties=tuple(n for n, sign in enumerate(signs) if sign == 0),
+        not_log_concave=convex_centres(model, n_max) if log_concavity else None,
+    )
+    return certificate, itertools.chain(signs, steps)
+
+
+def extend(
+    certificate: Certificate, signs: Iterator[int], look_until: int
+) -> tuple[Certificate, int | None]:
+    """The certificate with `all_n` settled, and the first mode that it lacks if one is seen.
+
+    Where the theorem cannot help, the steps below `look_until` are still searched for such a mode.
+    """
+    from jaxpost.proof._decrease import decreasing_from
+    from jaxpost.proof._signs import modes_of
+
+    bound, missed, reason = None, None, ""
+    try:
+        bound = decreasing_from(Model.of(certificate.exact))
+        if bound > max(REACH, certificate.exact["n_max"]):
+            raise NoProofError(f"the theorem's N = {bound:,} is beyond the reach of {REACH:,}")
+        look_until = bound + 1
+    except NoProofError as error:
+        reason = str(error)
+    try:
+        modes = modes_of(itertools.islice(signs, look_until))
+        missed = next(itertools.islice(modes, certificate.count, None), None)
+    except NoProofError as error:
+        reason = str(error)
+    reason = reason if missed is None else f"there is another mode at n = {missed}"
+    changes = {"all_n": not reason, "reason": reason, "decreasing_from": bound}
+    return dataclasses.replace(certificate, **changes), missed
+
+
+def theorem_bound(exact: Table) -> float:
+    """The theorem's N for an exact table, or ∞ where it does not apply."""
+    from jaxpost.proof._decrease import decreasing_from
+
+    try:
+        return decreasing_from(Model.of(exact))
+    except NoProofError:
+        return math.inf

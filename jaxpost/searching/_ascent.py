@@ -1,0 +1,159 @@
+"""The optax loop: one restart, written once and vmapped over a tile of them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array, broadcasting
+from jaxpost.expectation import quick_log_psi
+from jaxpost.searching._objectives import MODES, Objective
+from jaxpost.searching._space import Space
+
+STEPS = 40
+_ANNEALING = 0.2
+_DAMPING = 0.1
+
+
+class Ascent(NamedTuple):
+    """Everything that is compiled in."""
+
+    space: Space
+    objective: Objective
+    optimizer: Any
+    length: int
+
+
+class _Restart(NamedTuple):
+    """The optimiser moves `shift` from 0, and the point is origin + frame · shift."""
+
+    origin: Array
+    frame: Array
+    shift: Array
+    optimizer_state: Any
+    softness: Array
+    best: Array
+    best_value: Array
+
+
+@functools.cache
+def default_optimizer() -> Any:
+    import optax
+
+    return optax.adam(optax.linear_schedule(0.1, 0.01, STEPS), b1=0.8, b2=0.95, eps=1e-30)
+
+
+def _linearised(ascent: Ascent, point: Array, last: Array) -> tuple[Array, Array]:
+    """One point's curve and its Jacobian. Under `vmap`, all the points become one tile."""
+
+    def curves(points: Array, last: Array) -> Array:
+        problems, is_wide = ascent.space.tile(points), ascent.objective is not MODES
+        return quick_log_psi(problems, ascent.length, last, wide_range=is_wide)
+
+    def of_tile(points: Array, last: Array) -> tuple[Array, Array]:
+        def along(axis: Array) -> tuple[Array, Array]:
+            change = jnp.broadcast_to(axis, points.shape)
+            return jax.jvp(lambda points: curves(points, last), (points,), (change,))
+
+        values, slopes = jax.vmap(along, out_axes=(None, 1))(jnp.eye(points.shape[1])[:-1])
+        return values, jnp.where(jnp.isfinite(slopes), slopes, 0.0)
+
+    @jax.custom_batching.custom_vmap
+    def of_one(point: Array, last: Array) -> tuple[Array, Array]:
+        return jax.tree.map(lambda x: x[0], of_tile(point[None], last))
+
+    of_one.def_vmap(lambda _, __, points, last: (of_tile(points, last), (True, True)))
+    return of_one(point, last)
+
+
+def _whitening(objective: Objective, curve: Array, slopes: Array) -> Array:
+    """Axes along which the objective's features move at like speeds.
+
+    Many modes need the trend of ψ to cancel to within a faint ripple, so good priors lie along
+    narrow valleys. These are the axes of the Gauss–Newton metric, which straighten them.
+    """
+    if objective.features is None:
+        return jnp.eye(len(slopes))
+    moves = jnp.nan_to_num(jax.vmap(jax.linearize(objective.features, curve)[1])(slopes))
+    sizes, axes = jnp.linalg.eigh(moves @ moves.T / 100)
+    return axes * lax.rsqrt(jnp.maximum(sizes, 0.0) + _DAMPING)
+
+
+def _step(ascent: Ascent, restart: _Restart, index: Array, last: Array) -> _Restart:
+    import optax
+
+    space, objective = ascent.space, ascent.objective
+    softness = restart.softness * _ANNEALING ** (index / (STEPS - 1))
+
+    def locate(shift: Array, frame: Array) -> Array:
+        return space.clip(restart.origin + jnp.append(frame @ shift, 0.0))
+
+    def loss_near(shift: Array, curve: Array, slopes: Array) -> Array:
+        """The loss at the point where the curve was computed, right to first order."""
+        change = frame @ (shift - lax.stop_gradient(shift))
+        return -objective.smooth(curve + change @ slopes, softness)
+
+    def loss(shift: Array) -> Array:
+        return loss_near(shift, *_linearised(ascent, locate(lax.stop_gradient(shift), frame), last))
+
+    point = locate(restart.shift, restart.frame)
+    curve, slopes = _linearised(ascent, point, last)
+    frame = lax.cond(
+        index == 0,
+        lambda: restart.frame @ _whitening(objective, curve, slopes),
+        lambda: restart.frame,
+    )
+    value, gradient = jax.value_and_grad(loss_near)(restart.shift, curve, slopes)
+    gradient = jnp.where(jnp.isfinite(gradient), gradient, 0.0)
+    update, state = optax.with_extra_args_support(ascent.optimizer).update(
+        gradient, restart.optimizer_state, restart.shift, value=value, grad=gradient, value_fn=loss
+    )
+    true_value = objective.value(curve)
+    is_better = (true_value > restart.best_value) & jnp.isfinite(point).all()
+    return restart._replace(
+        frame=frame,
+        shift=restart.shift + update,
+        optimizer_state=state,
+        best=jnp.where(is_better, point, restart.best),
+        best_value=jnp.where(is_better, true_value, restart.best_value),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@broadcasting
+def _step_all(ascent: Ascent, restarts: _Restart, index: Array, last: Array) -> _Restart:
+    return jax.vmap(lambda restart: _step(ascent, restart, index, last))(restarts)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _begin_all(ascent: Ascent, points: Array, strides: Array, softnesses: Array) -> _Restart:
+    def begin(point: Array, stride: Array, softness: Array) -> _Restart:
+        shift = jnp.zeros(len(point) - 1)
+        frame, state = stride * jnp.eye(len(shift)), ascent.optimizer.init(shift)
+        restart = _Restart(point, frame, shift, state, softness, point, -np.inf)
+        # A weakly typed leaf would make the second step compile again.
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), restart)
+
+    return jax.vmap(begin)(points, strides, softnesses)
+
+
+def ascend(
+    ascent: Ascent,
+    points: Array,
+    strides: Array,
+    softnesses: Array,
+    last: int,
+    should_stop: Callable[[], bool],
+) -> tuple[Array, Array]:
+    """The best point that each restart visits, and its value over n ≤ `last`."""
+    restarts = _begin_all(ascent, points, strides, softnesses)
+    for index in range(STEPS):
+        if should_stop():
+            break
+        restarts = _step_all(ascent, restarts, index, last)
+        restarts.best_value.block_until_ready()
+    return restarts.best, restarts.best_value

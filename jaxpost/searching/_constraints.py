@@ -1,0 +1,182 @@
+"""What a search may choose from, in exact numbers. Impossible demands are refused here."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxpost import families
+from jaxpost._arrays import ArrayLike, as_real
+from jaxpost._validation import broadcast_batch_shapes, enforce, whole
+from jaxpost.files import Table, describe, intended, number
+
+MAX_ATOMS = 32
+MAX_BETAS = 6
+CONCENTRATIONS = Fraction(1, 10), Fraction(10_000)
+"""The range of a + b for a Beta density."""
+
+_DEFAULT_REACH = 5
+_LEAST_FLOOR = Fraction(1, 10**100)
+
+Held: TypeAlias = Fraction | None
+"""A value that is held fixed, or None if it is free."""
+
+
+class Constraints(NamedTuple):
+    """A *component* is an atom or a Beta density, and its *place* is the atom or the mean."""
+
+    family: Table
+    is_beta: bool
+    places: tuple[Held, ...]
+    weights: tuple[Held, ...]
+    thetas: tuple[Held, Held]
+    roles: tuple[tuple[int, int], ...]
+    """The pairs of components that θ0 and θ1 may sit on; −1 for one that sits on none."""
+    floor: Fraction
+    low: Fraction
+    high: Fraction
+
+    @property
+    def spare_weight(self) -> Fraction:
+        """What the free weights share, over and above the floor."""
+        return Fraction(1) - sum(self.floor if held is None else held for held in self.weights)
+
+
+def exact(name: str, value: Any) -> Fraction:
+    """A number as the user meant it."""
+    if not isinstance(value, str | Fraction):
+        real = as_real(name, value)
+        if real.ndim:
+            raise ValueError(f"{name} must be one number, but it has the shape {real.shape}")
+        value = intended(float(real))
+    value = number(name, value)
+    if not isinstance(value, Fraction):
+        raise ValueError(f"{name} must be finite, but it is {value}")
+    as_real(name, value)
+    return value
+
+
+def count(name: str, value: Any, least: int, most: int) -> int:
+    enforce([whole(name, as_real(name, exact(name, value)), least, most)])
+    return int(exact(name, value))
+
+
+def _held(name: str, values: Any) -> list[Held]:
+    if np.ndim(values) != 1:
+        raise ValueError(f"{name} must be a list, with None for each free value")
+    return [None if x is None else exact(f"{name}[{i}]", x) for i, x in enumerate(values)]
+
+
+def _range(family: families.AbstractFamily, given: Any, is_beta: bool) -> tuple[Fraction, Fraction]:
+    space = family.space
+    if given is None:
+        scale = exact("sigma", family.sigma) if isinstance(family, families.Normal) else 1
+        ends = [
+            Fraction(end) if math.isfinite(end) else scale * Fraction(sign * _DEFAULT_REACH)
+            for end, sign in ((space.low, -1), (space.high, 1))
+        ]
+    else:
+        ends = _held("atom_range", given)
+    if len(ends) != 2 or ends[0] is None or ends[1] is None:
+        raise ValueError("atom_range must be two numbers, the low end and the high end")
+    low, high = ends[0], ends[1]
+    if high - low <= max(abs(low), abs(high)) / 10**6:
+        raise ValueError(
+            f"atom_range must rise by over a millionth of its ends, but it is {low} to {high}"
+        )
+    if low < space.low or high > space.high:
+        raise ValueError(
+            f"atom_range must be within the family's range {space}, but it is {low} to {high}"
+        )
+    if is_beta and (space.low > 0 or space.high < 1 or low < 0 or high > 1):
+        raise ValueError("atom_range must be within [0, 1] for Beta priors")
+    return low, high
+
+
+def _weights(given: Any, size: int, floor: Fraction) -> list[Held]:
+    if floor < 0 or 0 < floor < _LEAST_FLOOR:
+        raise ValueError(f"min_weight must be 0 or at least 1e-100, but it is {float(floor)}")
+    if size * floor > 1:
+        raise ValueError(f"{size} weights of at least min_weight = {floor} add up to more than 1")
+    weights = [None] * size if given is None else _held("weights", given)
+    if len(weights) != size:
+        raise ValueError(f"weights must list {size} values, but it lists {len(weights)}")
+    held = [weight for weight in weights if weight is not None]
+    if min(held, default=1) <= 0:
+        raise ValueError(f"weights must be positive, but one is {min(held)}")
+    if len(held) == size:
+        weights = held = [weight / sum(held) for weight in held]
+    if min(held, default=1) < floor:
+        raise ValueError(f"a weight is held at {min(held)}, below min_weight = {floor}")
+    if len(held) < size and (sum(held) + (size - len(held)) * floor > 1 or sum(held) == 1):
+        raise ValueError(
+            f"the held weights add up to {sum(held)}, which leaves too little of 1 for the others"
+        )
+    return list(weights)
+
+
+def _roles(places: list[Held], thetas: Sequence[Held], seated: int) -> list[tuple[int, int]]:
+    """Seat the first `seated` of θ0 and θ1 on components, holding `places` where they are held."""
+    seats: list[Sequence[int]] = [[-1], [-1]]
+    for i, theta in enumerate(thetas[:seated]):
+        if theta is not None and theta not in places:
+            if None not in places:
+                raise ValueError(f"theta{i} must be an atom, but all are held at other values")
+            places[places.index(None)] = theta
+        seats[i] = range(len(places)) if theta is None else [places.index(theta)]
+    may_share = None not in thetas or not seated
+    return [(i, j) for i, j in itertools.product(*seats) if i != j or may_share]
+
+
+def constrain(
+    family: families.AbstractFamily,
+    atoms: ArrayLike,
+    betas: ArrayLike,
+    weights: ArrayLike,
+    thetas: tuple[ArrayLike, ArrayLike],
+    free_theta1: bool,
+    min_weight: ArrayLike,
+    atom_range: ArrayLike,
+) -> Constraints:
+    """From the arguments of `search`."""
+    if not isinstance(family, families.AbstractFamily) or broadcast_batch_shapes(family):
+        raise ValueError(
+            f"family must be one family, such as families.Bernoulli(), but it is {family!r:.80}"
+        )
+    if atoms is not None and betas is not None:
+        raise ValueError("give either atoms or betas")
+    is_beta = betas is not None
+    name, given = ("betas", betas) if is_beta else ("atoms", 3 if atoms is None else atoms)
+    limits = (1, MAX_BETAS) if is_beta else (2, MAX_ATOMS)
+    size = count(f"the number of {name}", len(given) if np.ndim(given) else given, *limits)
+    places = _held(name, given) if np.ndim(given) else [None] * size
+    if is_beta and not isinstance(family, families.Bernoulli | families.Binomial):
+        raise ValueError("Beta priors are searched for Bernoulli and binomial data only")
+
+    theta0, theta1 = (None if x is None else exact(f"theta{i}", x) for i, x in enumerate(thetas))
+    roles = _roles(places, (theta0, theta1), 0 if size == 1 else 1 if free_theta1 else 2)
+    low, high = _range(family, atom_range, is_beta)
+    held = [place for place in places if place is not None]
+    if not is_beta and len(set(held)) < len(held):
+        raise ValueError(f"atoms must differ, but {max(held, key=held.count)} is listed twice")
+    for label, value in ("theta0", theta0), ("theta1", theta1), *((name, x) for x in held):
+        if value is None:
+            continue
+        if not family.space.contains(value):
+            raise ValueError(
+                f"{label} must be within the family's range {family.space}, but it is {value}"
+            )
+        if value in held and atom_range is not None and not low <= value <= high:
+            raise ValueError(f"{label} must be within atom_range, {low} to {high}, not {value}")
+        if value in held and is_beta and value in (0, 1):
+            raise ValueError(f"{label} is the mean of a Beta density, so it cannot be {value}")
+
+    floor = exact("min_weight", min_weight)
+    table = describe("family", family)
+    shares = _weights(weights, size, floor)
+    return Constraints(
+        table, is_beta, (*places,), (*shares,), (theta0, theta1), (*roles,), floor, low, high
+    )

@@ -1,0 +1,166 @@
+"""From constraints to a certificate."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, require_x64
+from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.files import DEFAULT_N_MAX, ProblemFile, read_problem
+from jaxpost.proof import Certificate, certify_table, theorem_bound
+from jaxpost.searching._ascent import Ascent, default_optimizer
+from jaxpost.searching._constraints import constrain, count, exact
+from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, Objective, as_objective
+from jaxpost.searching._population import Effort, evolve, true_scores
+from jaxpost.searching._rounding import Rounding
+from jaxpost.searching._space import Space, Values
+from jaxpost.searching._start import points_near
+from jaxpost.searching._watch import Budget, ending_on_interrupt, progress_bar
+
+DEFAULT_MIN_WEIGHT = Fraction(1, 3001)
+MAX_N_MAX = 10_000
+_PROOF_ATTEMPTS = 6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Find(Certificate):
+    """The certificate of the best problem that a search found."""
+
+    score: float
+    """The objective's value for that problem."""
+    rounds: int
+    """How many rounds were begun."""
+    interrupted: bool
+    """Whether Ctrl-C was pressed."""
+
+
+def search(
+    atoms: ArrayLike = None,
+    *,
+    family: AbstractFamily | None = None,
+    betas: ArrayLike = None,
+    weights: ArrayLike = None,
+    theta0: ArrayLike = None,
+    theta1: ArrayLike = None,
+    free_theta1: bool = False,
+    min_weight: ArrayLike = DEFAULT_MIN_WEIGHT,
+    atom_range: ArrayLike = None,
+    n_max: ArrayLike = DEFAULT_N_MAX,
+    objective: str | Callable[[Array], Array] = "modes",
+    optimizer: Any = None,
+    start: ProblemFile | Certificate | str | Path | None = None,
+    seed: ArrayLike = 0,
+    rounds: ArrayLike = None,
+    seconds: ArrayLike = None,
+    progress: bool = True,
+) -> Find:
+    """Find the prior, θ0 and θ1 whose ψ has the most modes, and prove the result.
+
+    Ctrl-C ends the search early, and the best problem so far is still proved and returned.
+
+    Parameters
+    ----------
+    atoms
+        The number of atoms, 3 by default; or a list of them, with None for each that is free.
+    family
+        Bernoulli by default.
+    betas
+        In place of `atoms`, the number of Beta densities in the prior, or a list of their means.
+    weights
+        A list of probabilities to hold, with None for each that is free.
+    theta0, theta1
+        Values to hold. Either way they are atoms, or the means of two of the Beta densities. With
+        one Beta density they may lie anywhere in `atom_range`.
+    free_theta1
+        Let θ1 lie anywhere in `atom_range`.
+    min_weight
+        The least weight of a component. The default is that of Hart and Rinott's Figure 2.
+    atom_range
+        (low, high). By default the family's range, cut to ±5, or ±5σ for normal data.
+    n_max
+        The last n examined, at most 10,000.
+    objective
+        "modes", "rebound", "log_concavity", or a JAX function to maximise, which maps the array
+        log ψ(0), …, log ψ(n_max) to one number.
+    optimizer
+        Any optax optimiser. It takes 40 steps for each restart.
+    start
+        A problem, certificate or file to begin from. It may have fewer components.
+    seed
+        With the same arguments on the same machine, it fixes the result, unless time runs out.
+    rounds, seconds
+        The search ends with whichever is used up first. The proof comes on top.
+    progress
+        Whether to show the best score so far on standard error.
+    """
+    require_x64()
+    family = Bernoulli() if family is None else family
+    rules = constrain(
+        family, atoms, betas, weights, (theta0, theta1), free_theta1, min_weight, atom_range
+    )
+    n_max = count("n_max", n_max, 3, MAX_N_MAX)
+    space, goal = Space(rules), as_objective(objective, n_max)
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax one, such as optax.adam(0.1), but it is {optimizer!r:.80}"
+        )
+    effort = Effort.of(space, goal, n_max)
+    budget = _budget(rounds, seconds, effort)
+    rng, seeds = np.random.default_rng(count("seed", seed, 0, 2**53 - 1)), None
+    if start is not None:
+        start = read_problem(start) if isinstance(start, str | Path) else start
+        start = start.problem if isinstance(start, Certificate) else start
+        seeds = points_near(space, start, rng, effort.tiles * effort.restarts)
+
+    with ending_on_interrupt(budget), progress_bar(budget, goal.name, progress) as report:
+        ascent = Ascent(space, goal, optimizer or default_optimizer(), n_max + 1)
+        evolution = evolve(ascent, effort, rng, seeds, budget.is_over)
+        while True:
+            best, finalists = next(evolution)
+            budget.rounds_done += 1
+            if budget.is_over():
+                break
+            report("searching", best)
+        if not math.isfinite(best):
+            raise ValueError(f"the objective's best value is {best}, but it must be finite")
+        report("proving", best)
+        certificate, score = _settle(space, goal, finalists, n_max)
+        report("done", score)
+    outcome = {"score": score, "rounds": budget.rounds_done, "interrupted": budget.interrupted}
+    return Find(**vars(certificate), **outcome)
+
+
+def _budget(rounds: ArrayLike, seconds: ArrayLike, effort: Effort) -> Budget:
+    limit = math.inf if seconds is None else float(exact("seconds", seconds))
+    if limit <= 0:
+        raise ValueError(f"seconds must be positive, but it is {seconds}")
+    if rounds is not None:
+        return Budget(count("rounds", rounds, 1, 10**9), limit)
+    return Budget(effort.rounds if seconds is None else math.inf, limit)
+
+
+def _settle(
+    space: Space, objective: Objective, finalists: np.ndarray, n_max: int
+) -> tuple[Certificate, float]:
+    """Round and prove the finalists, easiest first, until one is proved for all n."""
+
+    def scores(values: Values) -> np.ndarray:
+        return true_scores(space.problem(values), objective, n_max)
+
+    roundings = [Rounding(space, point) for point in finalists[::-1]]
+    bounds = [theorem_bound(r.table(r.finest(), n_max)) for r in roundings]
+    provable = [i for i in np.argsort(bounds, kind="stable") if bounds[i] < math.inf]
+    results = []
+    for i in provable[:_PROOF_ATTEMPTS] or [0]:
+        choice, score = roundings[i].simplest(scores)
+        table = roundings[i].table(choice, n_max)
+        certificate = certify_table(table, log_concavity=objective is LOG_CONCAVITY)
+        results.append((certificate, certificate.count if objective is MODES else score))
+        if certificate.all_n:
+            break
+    return max(results, key=lambda result: (result[1], result[0].all_n))

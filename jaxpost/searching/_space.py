@@ -1,0 +1,159 @@
+"""Unconstrained coordinates for the problems that meet the constraints.
+
+A point is one vector: the logit of each place within the range, a logit for each weight above the
+floor, the log of each Beta density's a + b, the logit of θ0 and of θ1 if they sit on no component,
+and last the index of a pair of roles, which has no gradient.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost import priors
+from jaxpost._arrays import Array, namespace
+from jaxpost.expectation import Problem
+from jaxpost.families import AbstractFamily
+from jaxpost.files import build_family
+from jaxpost.searching._constraints import CONCENTRATIONS, Constraints, Held
+
+_LARGEST_LOGIT = 9.0
+_SPREAD = 1.5
+_DEPTH_WITHOUT_FLOOR = 20.0
+
+
+class Values(NamedTuple):
+    """The numbers in a problem, each along a last axis: as floats, or as lists of fractions."""
+
+    places: Any
+    weights: Any
+    concentrations: Any
+    thetas: Any
+
+
+def _or_held(free: Array, held: Sequence[Held]) -> Array:
+    values = np.array([np.nan if x is None else float(x) for x in held])
+    return namespace(free).where(np.isnan(values), free, values)
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    constraints: Constraints = dataclasses.field(hash=False)
+
+    @functools.cached_property
+    def family(self) -> AbstractFamily:
+        return build_family(self.constraints.family)
+
+    @property
+    def size(self) -> int:
+        return len(self.constraints.places)
+
+    @property
+    def _depth(self) -> float:
+        floor = self.constraints.floor
+        return max(-math.log(floor), 3.0) if floor else _DEPTH_WITHOUT_FLOOR
+
+    def split(self, points: Array) -> Values:
+        """Views of the coordinates. θ0 and θ1 have one only if they sit on no component."""
+        ends = self.size * np.cumsum([1, 1, self.constraints.is_beta])
+        return Values(*namespace(points).split(points[..., :-1], ends, axis=-1))
+
+    def roles(self, points: Array) -> Array:
+        return namespace(points).asarray(self.constraints.roles)[points[..., -1].astype(int)]
+
+    def clip(self, points: Array) -> Array:
+        xp, (places, weights, concentrations, thetas) = namespace(points), self.split(points)
+        # Each place has its own limit, so that two never meet there.
+        limits = _LARGEST_LOGIT - np.arange(self.size) / 100
+        top = self._free_logits(weights).max(axis=-1, keepdims=True)
+        parts = (
+            xp.clip(places, -limits, limits),
+            xp.clip(weights - top, -self._depth - 5, 0.0),
+            xp.clip(concentrations, *map(math.log, CONCENTRATIONS)),
+            xp.clip(thetas, -_LARGEST_LOGIT - 0.1, _LARGEST_LOGIT + 0.1),
+        )
+        return xp.concatenate([*parts, points[..., -1:]], axis=-1)
+
+    def _free_logits(self, weights: Array) -> Array:
+        is_free = np.array([held is None for held in self.constraints.weights])
+        return namespace(weights).where(is_free, weights, -np.inf) if is_free.any() else weights
+
+    def values(self, points: Array) -> Values:
+        xp, rules, logits = namespace(points), self.constraints, self.split(points)
+
+        def within_range(logit: Array) -> Array:
+            return float(rules.low) + float(rules.high - rules.low) / (1 + xp.exp(-logit))
+
+        places = _or_held(within_range(logits.places), rules.places)
+        shares = xp.exp(self._free_logits(logits.weights))
+        shares = float(rules.spare_weight) * shares / shares.sum(axis=-1, keepdims=True)
+        seated = 2 - logits.thetas.shape[-1]
+        seats = xp.take_along_axis(places, self.roles(points)[..., :seated], axis=-1)
+        return Values(
+            places,
+            _or_held(float(rules.floor) + shares, rules.weights),
+            xp.exp(logits.concentrations),
+            xp.concatenate(
+                [seats, _or_held(within_range(logits.thetas), rules.thetas[seated:])], axis=-1
+            ),
+        )
+
+    def problem(self, values: Values) -> Problem:
+        places, weights, concentrations, thetas = values
+        if self.constraints.is_beta:
+            a, b = places * concentrations, (1 - places) * concentrations
+            betas = [priors.Beta(a[..., i], b[..., i]) for i in range(self.size)]
+            prior = priors.Mixture(betas, weights) if self.size > 1 else betas[0]
+        else:
+            prior = priors.Discrete(places, weights)
+        return Problem(self.family, prior, thetas[..., 0], thetas[..., 1])
+
+    def tile(self, points: Array) -> Problem:
+        """The problems at traced points, with a batch axis on every leaf."""
+        problems = jax.vmap(lambda point: self.problem(self.values(point)))(points)
+        return jax.tree.map(jnp.asarray, problems)
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        rules = self.constraints
+        width = self.size * (2 + rules.is_beta) + rules.roles[0].count(-1) + 1
+        points = rng.normal(0, _SPREAD, (count, width))
+        points[:, -1] = rng.integers(len(rules.roles), size=count)
+        _, weights, concentrations, _ = self.split(points)
+        weights[:] = rng.uniform(-self._depth - 1, 0, weights.shape)
+        concentrations[:] = rng.uniform(*map(math.log, CONCENTRATIONS), concentrations.shape)
+        # A belief stays in doubt longest when the prior all but rules out θ1, and often θ0.
+        for role, chance in zip(self.roles(points).T, (0.5, 0.9), strict=True):
+            rows = np.flatnonzero((rng.random(count) < chance) & (role >= 0))
+            weights[rows, role[rows]] = -self._depth - 3
+        return self.clip(points)
+
+    def mutate(self, rng: np.random.Generator, parents: np.ndarray) -> np.ndarray:
+        """Shake every coordinate, and in some points draw a component or a part of one anew."""
+        count, points = len(parents), parents.copy()
+        donors = self.split(self.sample(rng, count))
+        strength = np.exp(rng.uniform(math.log(0.01), math.log(0.5), (count, 1)))
+        for part, scale in zip(self.split(points), (1, 3, 3, 1), strict=True):
+            part += scale * strength * rng.normal(size=part.shape)
+        chosen = rng.integers(self.size, size=(count, 1)) == np.arange(self.size)
+        is_seat = (self.roles(points)[..., None] == np.arange(self.size)).any(axis=1)
+        luck = rng.random((count, 1))
+        anew = chosen & (luck < np.where(is_seat, 0.12, 0.5))
+        places, weights, concentrations, _ = self.split(points)
+        np.copyto(places, donors.places, where=anew)
+        np.copyto(weights, donors.weights, where=(anew & ~is_seat) | (chosen & (luck > 0.9)))
+        if self.constraints.is_beta:
+            np.copyto(concentrations, donors.concentrations, where=chosen & (luck < 0.3))
+        return self.clip(points)
+
+    def landmarks(self, points: np.ndarray) -> np.ndarray:
+        """Coordinates that ignore the order of the components. Near ones mark one basin."""
+        places, _, _, thetas = self.split(points)
+        is_free = [held is None for held in self.constraints.places]
+        places = np.where(is_free, places, np.arange(self.size))
+        seats = np.take_along_axis(places, self.roles(points), axis=1)
+        return np.hstack([np.sort(places), seats, thetas])
