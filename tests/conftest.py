@@ -1,6 +1,10 @@
+import sys
+
 import jax
 import numpy as np
 import pytest
+
+from jaxpost.cli import main
 
 
 @pytest.fixture
@@ -20,3 +24,17 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run the command in an empty folder, for its exit code, its output and its messages."""
+
+    def run(words, *files):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["jaxpost", *words.split(), *map(str, files)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run

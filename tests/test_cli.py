@@ -2,7 +2,6 @@
 
 import csv
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from oracles import ROOT, assert_accurate, reference
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.cli import main
 
 FLAGS = (
     "--family bernoulli --atoms 1/5,0.5,0.85 --weights 2000,1,1000 "
@@ -24,15 +22,8 @@ LOG_PSI = next(case["log_psi"][:41] for case in reference("psi") if case["name"]
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(flags, *files):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["jaxpost", "psi", *map(str, files), *flags.split()])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+def run(run):
+    return lambda flags, *files: run(f"psi {flags}", *files)
 
 
 def test_summary_and_picture(run, tmp_path):

@@ -61,7 +61,9 @@ class Model(NamedTuple):
 
         atoms = {atom: weight for atom, weight in listed.items() if weight}
         if theta0 in listed:
-            is_constant = theta0 not in atoms or atoms[theta0] == 1
+            # At an edge, θ0 rules out some data, and those contribute 0 however sure the prior is.
+            allows_all = theta0 == theta1 or not _is_edge(theta0, trials)
+            is_constant = theta0 not in atoms or (atoms[theta0] == 1 and allows_all)
         else:
             is_constant = _density_vanishes(densities, theta0, trials)
         return Model(trials, atoms, densities, theta0, theta1, is_constant)
@@ -94,10 +96,14 @@ def _parts(prior: Table, mass: Fraction) -> Iterator[tuple[Fraction, Fraction | 
             yield from _parts(component, weight)
 
 
+def _is_edge(theta: Fraction, trials: int | None) -> bool:
+    return theta == 0 or (theta == 1 and trials is not None)
+
+
 def _density_vanishes(
     densities: list[tuple[Fraction, Fraction, Fraction]], theta: Fraction, trials: int | None
 ) -> bool:
-    if theta != 0 and not (trials and theta == 1):
+    if not _is_edge(theta, trials):
         return not densities
     exponents = [(a if theta == 0 else b) - 1 for _, a, b in densities]
     if any(exponent < 0 for exponent in exponents):

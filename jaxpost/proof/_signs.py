@@ -55,6 +55,8 @@ def step_signs(model: Model) -> Iterator[int]:
 
 def convex_centres(model: Model, n_max: int) -> tuple[int, ...]:
     """The n with 2 ≤ n < n_max and ψ(n − 1) ψ(n + 1) > ψ(n)²."""
+    if model.atoms.get(model.theta0) == 1:  # Then ψ(n) = ψ(1)ⁿ, which no ball could show.
+        return ()
     signs = _signs(model, 3, lambda before, centre, after: before * after - centre * centre, 1)
     return tuple(n for n, sign in zip(range(2, n_max), signs, strict=False) if sign > 0)
 

@@ -47,27 +47,18 @@ def default_optimizer() -> Any:
     return optax.adam(optax.linear_schedule(0.1, 0.01, STEPS), b1=0.8, b2=0.95, eps=1e-30)
 
 
-def _linearised(ascent: Ascent, point: Array, last: Array) -> tuple[Array, Array]:
-    """One point's curve and its Jacobian. Under `vmap`, all the points become one tile."""
+def _linearised(ascent: Ascent, points: Array, last: Array) -> tuple[Array, Array]:
+    """The curves at a tile of points, and their slopes along each coordinate."""
 
-    def curves(points: Array, last: Array) -> Array:
+    def curves(points: Array) -> Array:
         problems, is_wide = ascent.space.tile(points), ascent.objective is not MODES
         return quick_log_psi(problems, ascent.length, last, wide_range=is_wide)
 
-    def of_tile(points: Array, last: Array) -> tuple[Array, Array]:
-        def along(axis: Array) -> tuple[Array, Array]:
-            change = jnp.broadcast_to(axis, points.shape)
-            return jax.jvp(lambda points: curves(points, last), (points,), (change,))
+    def along(axis: Array) -> tuple[Array, Array]:
+        return jax.jvp(curves, (points,), (jnp.broadcast_to(axis, points.shape),))
 
-        values, slopes = jax.vmap(along, out_axes=(None, 1))(jnp.eye(points.shape[1])[:-1])
-        return values, jnp.where(jnp.isfinite(slopes), slopes, 0.0)
-
-    @jax.custom_batching.custom_vmap
-    def of_one(point: Array, last: Array) -> tuple[Array, Array]:
-        return jax.tree.map(lambda x: x[0], of_tile(point[None], last))
-
-    of_one.def_vmap(lambda _, __, points, last: (of_tile(points, last), (True, True)))
-    return of_one(point, last)
+    values, slopes = jax.vmap(along, out_axes=(None, 1))(jnp.eye(points.shape[1])[:-1])
+    return values, jnp.where(jnp.isfinite(slopes), slopes, 0.0)
 
 
 def _whitening(objective: Objective, curve: Array, slopes: Array) -> Array:
@@ -83,14 +74,17 @@ def _whitening(objective: Objective, curve: Array, slopes: Array) -> Array:
     return axes * lax.rsqrt(jnp.maximum(sizes, 0.0) + _DAMPING)
 
 
-def _step(ascent: Ascent, restart: _Restart, index: Array, last: Array) -> _Restart:
+def _locate(space: Space, restart: _Restart) -> Array:
+    return space.clip(restart.origin + jnp.append(restart.frame @ restart.shift, 0.0))
+
+
+def _step(
+    ascent: Ascent, index: Array, last: Array, restart: _Restart, curve: Array, slopes: Array
+) -> _Restart:
     import optax
 
-    space, objective = ascent.space, ascent.objective
+    objective, point = ascent.objective, _locate(ascent.space, restart)
     softness = restart.softness * _ANNEALING ** (index / (STEPS - 1))
-
-    def locate(shift: Array, frame: Array) -> Array:
-        return space.clip(restart.origin + jnp.append(frame @ shift, 0.0))
 
     def loss_near(shift: Array, curve: Array, slopes: Array) -> Array:
         """The loss at the point where the curve was computed, right to first order."""
@@ -98,10 +92,10 @@ def _step(ascent: Ascent, restart: _Restart, index: Array, last: Array) -> _Rest
         return -objective.smooth(curve + change @ slopes, softness)
 
     def loss(shift: Array) -> Array:
-        return loss_near(shift, *_linearised(ascent, locate(lax.stop_gradient(shift), frame), last))
+        """For optimisers that search along a line."""
+        moved = _locate(ascent.space, restart._replace(frame=frame, shift=lax.stop_gradient(shift)))
+        return loss_near(shift, *(x[0] for x in _linearised(ascent, moved[None], last)))
 
-    point = locate(restart.shift, restart.frame)
-    curve, slopes = _linearised(ascent, point, last)
     frame = lax.cond(
         index == 0,
         lambda: restart.frame @ _whitening(objective, curve, slopes),
@@ -126,7 +120,9 @@ def _step(ascent: Ascent, restart: _Restart, index: Array, last: Array) -> _Rest
 @functools.partial(jax.jit, static_argnums=0)
 @broadcasting
 def _step_all(ascent: Ascent, restarts: _Restart, index: Array, last: Array) -> _Restart:
-    return jax.vmap(lambda restart: _step(ascent, restart, index, last))(restarts)
+    points = jax.vmap(functools.partial(_locate, ascent.space))(restarts)
+    step = functools.partial(_step, ascent, index, last)
+    return jax.vmap(step)(restarts, *_linearised(ascent, points, last))
 
 
 @functools.partial(jax.jit, static_argnums=0)

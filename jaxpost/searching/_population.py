@@ -37,9 +37,9 @@ class Effort(NamedTuple):
         if is_coin and objective is MODES and space.size <= 8:
             rounds, tiles, restarts = 60, 4, 32
         elif isinstance(space.family, AbstractCountFamily):
-            rounds, tiles, restarts = max(2400 // max(n_max, 100), 2), 2, 16
+            rounds, tiles, restarts = max(6000 // max(n_max, 150), 3), 2, 16
         else:
-            rounds, tiles, restarts = max(400 // max(n_max, 40), 2), 2, 4
+            rounds, tiles, restarts = max(1200 // max(n_max, 40), 3), 2, 4
         if on_cpu():
             return Effort(rounds, tiles, restarts)
         return Effort(rounds, 1, restarts * _GPU_FACTOR)

@@ -18,7 +18,7 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._arrays import Array, namespace
 from jaxpost.expectation import Problem
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractFamily, Bernoulli
 from jaxpost.files import build_family
 from jaxpost.searching._constraints import CONCENTRATIONS, Constraints, Held
 
@@ -122,6 +122,9 @@ class Space:
         rules = self.constraints
         width = self.size * (2 + rules.is_beta) + rules.roles[0].count(-1) + 1
         points = rng.normal(0, _SPREAD, (count, width))
+        if not isinstance(self.family, Bernoulli):
+            # The best places lie together, but need not lie near the middle of the range.
+            points += rng.normal(0, 2 * _SPREAD, (count, 1))
         points[:, -1] = rng.integers(len(rules.roles), size=count)
         _, weights, concentrations, _ = self.split(points)
         weights[:] = rng.uniform(-self._depth - 1, 0, weights.shape)
