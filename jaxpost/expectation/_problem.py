@@ -53,6 +53,10 @@ class Problem(eqx.Module):
         precision = max(precision_of(theta0), prior.atom_precision)
         return problem._snapped(precision) if precision > EPSILON else problem
 
+    @property
+    def arguments(self) -> tuple[AbstractFamily, AbstractPrior, Array, Array]:
+        return self.family, self.prior, self.theta0, self.theta1
+
     @broadcasting
     def _snapped(self, precision: float) -> "Problem":
         """With θ0, and a θ1 that equals it, moved to an atom that it matches in narrow floats."""

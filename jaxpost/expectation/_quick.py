@@ -1,5 +1,7 @@
 """Whole curves by the fastest method alone, for the inner loop of an optimiser."""
 
+from typing import Literal, TypeAlias
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -9,15 +11,20 @@ from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 
+Kernel: TypeAlias = Literal["triangle", "walk", "general"]
 
-def quick_log_psi(problems: Problem, length: int, last: Array, *, wide_range: bool) -> Array:
+
+def quick_log_psi(problems: Problem, length: int, last: Array, kernel: Kernel) -> Array:
     """log ψ at n = 0 … length − 1 for a tile of problems, differentiable in forward mode.
 
     No fallback compiles, so a cell is NaN if the method declines it. So is each cell past n =
-    `last`, which costs nothing. `wide_range` passes over the kernel that declines the most.
+    `last`, which costs nothing. The method is `kernel`, or the next one that suits the problems.
     """
     batch = Batch.of(problems, np.arange(float(length)))
-    method = choose_methods(batch.replace(short=batch.short and not wide_range), Derivative())[0]
+    methods = choose_methods(
+        batch.replace(short=batch.short and kernel == "triangle"), Derivative()
+    )
+    method = methods[-1 if kernel == "general" else 0]
     width = method.width
 
     def fill(run: Array, out: Array) -> Array:

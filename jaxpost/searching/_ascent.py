@@ -10,13 +10,14 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, broadcasting
-from jaxpost.expectation import quick_log_psi
+from jaxpost.expectation import Kernel, quick_log_psi
+from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._space import Space
 
 STEPS = 40
 _ANNEALING = 0.2
-_DAMPING = 0.1
+_DAMPING = 0.2
 
 
 class Ascent(NamedTuple):
@@ -26,6 +27,16 @@ class Ascent(NamedTuple):
     objective: Objective
     optimizer: Any
     length: int
+
+    @property
+    def kernel(self) -> Kernel:
+        """The fastest that is likely to cover the cells that matter."""
+        space, family = self.space, self.space.family
+        if space.holds_an_edge or not isinstance(family, AbstractCountFamily):
+            return "general"
+        is_plain = isinstance(family, Bernoulli) and not space.constraints.is_beta
+        # The triangle declines the late cells of some curves. Only modes are known to come early.
+        return "triangle" if is_plain and self.objective is MODES else "walk"
 
 
 class _Restart(NamedTuple):
@@ -37,7 +48,7 @@ class _Restart(NamedTuple):
     optimizer_state: Any
     softness: Array
     best: Array
-    best_value: Array
+    best_merit: Array
 
 
 @functools.cache
@@ -51,8 +62,7 @@ def _linearised(ascent: Ascent, points: Array, last: Array) -> tuple[Array, Arra
     """The curves at a tile of points, and their slopes along each coordinate."""
 
     def curves(points: Array) -> Array:
-        problems, is_wide = ascent.space.tile(points), ascent.objective is not MODES
-        return quick_log_psi(problems, ascent.length, last, wide_range=is_wide)
+        return quick_log_psi(ascent.space.tile(points), ascent.length, last, ascent.kernel)
 
     def along(axis: Array) -> tuple[Array, Array]:
         return jax.jvp(curves, (points,), (jnp.broadcast_to(axis, points.shape),))
@@ -106,14 +116,14 @@ def _step(
     update, state = optax.with_extra_args_support(ascent.optimizer).update(
         gradient, restart.optimizer_state, restart.shift, value=value, grad=gradient, value_fn=loss
     )
-    true_value = objective.value(curve)
-    is_better = (true_value > restart.best_value) & jnp.isfinite(point).all()
+    merit = objective.merit(curve)
+    is_better = (merit > restart.best_merit) & jnp.isfinite(point).all()
     return restart._replace(
         frame=frame,
         shift=restart.shift + update,
         optimizer_state=state,
         best=jnp.where(is_better, point, restart.best),
-        best_value=jnp.where(is_better, true_value, restart.best_value),
+        best_merit=jnp.where(is_better, merit, restart.best_merit),
     )
 
 
@@ -145,11 +155,11 @@ def ascend(
     last: int,
     should_stop: Callable[[], bool],
 ) -> tuple[Array, Array]:
-    """The best point that each restart visits, and its value over n ≤ `last`."""
+    """The best point that each restart visits, and its merit over n ≤ `last`."""
     restarts = _begin_all(ascent, points, strides, softnesses)
     for index in range(STEPS):
         if should_stop():
             break
         restarts = _step_all(ascent, restarts, index, last)
-        restarts.best_value.block_until_ready()
-    return restarts.best, restarts.best_value
+        restarts.best_merit.block_until_ready()
+    return restarts.best, restarts.best_merit

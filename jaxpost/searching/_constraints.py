@@ -1,7 +1,6 @@
 """What a search may choose from, in exact numbers. Impossible demands are refused here."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
@@ -18,7 +17,8 @@ MAX_BETAS = 6
 CONCENTRATIONS = Fraction(1, 10), Fraction(10_000)
 """The range of a + b for a Beta density."""
 
-_DEFAULT_REACH = 5
+_DEFAULT_HIGH = 5
+_DEFAULT_SIGMAS = 2
 _LEAST_FLOOR = Fraction(1, 10**100)
 
 Held: TypeAlias = Fraction | None
@@ -70,16 +70,14 @@ def _held(name: str, values: Any) -> list[Held]:
     return [None if x is None else exact(f"{name}[{i}]", x) for i, x in enumerate(values)]
 
 
-def _range(family: families.AbstractFamily, given: Any, is_beta: bool) -> tuple[Fraction, Fraction]:
+def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fraction]:
     space = family.space
-    if given is None:
-        scale = exact("sigma", family.sigma) if isinstance(family, families.Normal) else 1
-        ends = [
-            Fraction(end) if math.isfinite(end) else scale * Fraction(sign * _DEFAULT_REACH)
-            for end, sign in ((space.low, -1), (space.high, 1))
-        ]
-    else:
+    if given is not None:
         ends = _held("atom_range", given)
+    elif isinstance(family, families.Normal):
+        ends = [sign * _DEFAULT_SIGMAS * exact("sigma", family.sigma) for sign in (-1, 1)]
+    else:
+        ends = [Fraction(space.low), Fraction(min(space.high, _DEFAULT_HIGH))]
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         raise ValueError("atom_range must be two numbers, the low end and the high end")
     low, high = ends[0], ends[1]
@@ -91,8 +89,6 @@ def _range(family: families.AbstractFamily, given: Any, is_beta: bool) -> tuple[
         raise ValueError(
             f"atom_range must be within the family's range {space}, but it is {low} to {high}"
         )
-    if is_beta and (space.low > 0 or space.high < 1 or low < 0 or high > 1):
-        raise ValueError("atom_range must be within [0, 1] for Beta priors")
     return low, high
 
 
@@ -158,7 +154,7 @@ def constrain(
 
     theta0, theta1 = (None if x is None else exact(f"theta{i}", x) for i, x in enumerate(thetas))
     roles = _roles(places, (theta0, theta1), 0 if size == 1 else 1 if free_theta1 else 2)
-    low, high = _range(family, atom_range, is_beta)
+    low, high = _range(family, atom_range)
     held = [place for place in places if place is not None]
     if not is_beta and len(set(held)) < len(held):
         raise ValueError(f"atoms must differ, but {max(held, key=held.count)} is listed twice")

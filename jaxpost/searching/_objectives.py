@@ -21,6 +21,10 @@ class Objective(NamedTuple):
     features: Callable[[Array], Array] | None = None
     """Numbers that one step of the optimiser should move by little, and by like amounts."""
 
+    def merit(self, log_psi: Array) -> Array:
+        """The value, with ties broken in favour of a curve that is near to doing better."""
+        return self.value(log_psi) + self.smooth(log_psi, 0.1) / len(log_psi)
+
 
 def _steps(log_psi: Array) -> tuple[Array, Array, Array]:
     """The steps, with 0 for unknown ones; which are known; and a bound on their errors."""
@@ -49,10 +53,9 @@ def _soft_count(log_psi: Array, softness: Array) -> Array:
 
 
 def _count(log_psi: Array) -> Array:
-    """The modes that stand clear of rounding. Its fractional part favours nearly having more."""
+    """The modes that stand clear of rounding."""
     steps, _, noise = _steps(log_psi)
-    clear = ((steps > noise)[:-1] & (steps < -noise)[1:]).sum()
-    return clear + _soft_count(log_psi, 0.1) / len(log_psi)
+    return ((steps > noise)[:-1] & (steps < -noise)[1:]).sum()
 
 
 def _bounded_slopes(log_psi: Array) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxpost._arrays import Array, broadcasting
 from jaxpost.expectation import SHORT_N, Problem, log_psi, modes, on_cpu, write_blocks
-from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._ascent import Ascent, ascend
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._space import Space
@@ -20,6 +19,8 @@ _FINALISTS = 64
 _BASIN = 0.15
 _RANDOM_ROUNDS = 2
 _RANDOM_SHARE = 0.25
+_SCREENING = 16
+_GROUP = 128
 _GPU_FACTOR = 64
 
 
@@ -31,15 +32,13 @@ class Effort(NamedTuple):
     restarts: int
 
     @staticmethod
-    def of(space: Space, objective: Objective, n_max: int) -> "Effort":
+    def of(ascent: Ascent) -> "Effort":
         """Less where a gradient costs more, so that each takes about a minute or less."""
-        is_coin = isinstance(space.family, Bernoulli) and not space.constraints.is_beta
-        if is_coin and objective is MODES and space.size <= 8:
-            rounds, tiles, restarts = 60, 4, 32
-        elif isinstance(space.family, AbstractCountFamily):
-            rounds, tiles, restarts = max(6000 // max(n_max, 150), 3), 2, 16
-        else:
-            rounds, tiles, restarts = max(1200 // max(n_max, 40), 3), 2, 4
+        rounds, tiles, restarts = {
+            "triangle": (60, 4, 32),
+            "walk": (max(6000 // max(ascent.length, 150), 3), 2, 16),
+            "general": (max(1200 // max(ascent.length, 40), 3), 2, 4),
+        }[ascent.kernel]
         if on_cpu():
             return Effort(rounds, tiles, restarts)
         return Effort(rounds, 1, restarts * _GPU_FACTOR)
@@ -52,26 +51,37 @@ class Standings(NamedTuple):
     finalists: np.ndarray
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 @broadcasting
-def _values(objective: Objective, curves: Array) -> Array:
-    return jax.vmap(objective.value)(curves)
+def _judge(objective: Objective, by_merit: bool, curves: Array) -> Array:
+    return jax.vmap(objective.merit if by_merit else objective.value)(curves)
+
+
+def _judged(problems: Problem, objective: Objective, n_max: int, by_merit: bool) -> np.ndarray:
+    curves = np.asarray(log_psi(*problems.arguments, range(n_max + 1)))
+    # Whole groups of one size compile once.
+    groups = np.resize(curves, (-(-len(curves) // _GROUP), _GROUP, n_max + 1))
+    scores = np.concatenate([_judge(objective, by_merit, group) for group in groups])[: len(curves)]
+    return np.where(np.isnan(scores), -np.inf, scores)
 
 
 def true_scores(problems: Problem, objective: Objective, n_max: int) -> np.ndarray:
     """By the library's full evaluator, over every n."""
-    arguments = problems.family, problems.prior, problems.theta0, problems.theta1
     if objective is MODES:
-        return np.asarray(modes(*arguments, n_max).count, float)
-    curves = np.asarray(log_psi(*arguments, range(n_max + 1)))
-    # Whole groups of one size compile once.
-    groups = np.resize(curves, (-(-len(curves) // _LEADERS), _LEADERS, n_max + 1))
-    scores = np.concatenate([_values(objective, group) for group in groups])[: len(curves)]
-    return np.where(np.isnan(scores), -np.inf, scores)
+        return np.asarray(modes(*problems.arguments, n_max).count, float)
+    return _judged(problems, objective, n_max, by_merit=False)
 
 
-def _best_of_basins(landmarks: np.ndarray, values: np.ndarray) -> np.ndarray:
-    kept, remaining = [], np.argsort(-values, kind="stable")
+def _screened(ascent: Ascent, rng: np.random.Generator, count: int) -> np.ndarray:
+    """The best of many more random points."""
+    space, points = ascent.space, ascent.space.sample(rng, _SCREENING * count)
+    problems = space.problem(space.values(points))
+    merits = _judged(problems, ascent.objective, ascent.length - 1, by_merit=True)
+    return points[np.argsort(-merits, kind="stable")[:count]]
+
+
+def _best_of_basins(landmarks: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    kept, remaining = [], np.argsort(-merits, kind="stable")
     while len(remaining) and len(kept) < _LEADERS:
         kept.append(remaining[0])
         remaining = remaining[abs(landmarks[remaining] - landmarks[kept[-1]]).max(axis=1) > _BASIN]
@@ -81,7 +91,7 @@ def _best_of_basins(landmarks: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _horizon(space: Space, leaders: np.ndarray, n_max: int) -> int:
     """The last n worth optimising over: somewhat past the last mode of the best points."""
     best = space.problem(space.values(leaders[:8]))
-    is_mode = np.asarray(modes(best.family, best.prior, best.theta0, best.theta1, n_max).is_maximum)
+    is_mode = np.asarray(modes(*best.arguments, n_max).is_maximum)
     final = np.flatnonzero(is_mode.any(axis=0))
     return min(int(1.25 * final[-1]) + 16, n_max) if is_mode.sum(axis=1).max() > 3 else n_max
 
@@ -97,31 +107,32 @@ def evolve(
     space, objective, n_max = ascent.space, ascent.objective, ascent.length - 1
     count = effort.tiles * effort.restarts
     leaders = space.sample(rng, 0)
-    values, standings, last = np.zeros(0), Standings(-np.inf, leaders), min(n_max, SHORT_N)
+    merits, standings, last = np.zeros(0), Standings(-np.inf, leaders), min(n_max, SHORT_N)
     for index in itertools.count():
-        points = space.sample(rng, count)
-        if index == 0 and seeds is not None:
-            points = seeds
-        elif index >= _RANDOM_ROUNDS or seeds is not None:
-            fresh = int(_RANDOM_SHARE * count)
-            ranks = (len(leaders) * rng.random(count - fresh) ** 2).astype(int)
-            points[fresh:] = space.mutate(rng, leaders[ranks])
-        strides, softnesses = np.exp(rng.uniform((-1.5, -1.7), (1.0, -0.2), (count, 2))).T
-
         # Modes come early, so their ascent looks no further than it needs to.
         last = last if objective is MODES else n_max
         short = objective is MODES and last <= SHORT_N < n_max
         compiled = ascent._replace(length=SHORT_N + 1) if short else ascent
-        found, found_values = _ascend_tiles(
+
+        if seeds is None and index < _RANDOM_ROUNDS:
+            points = _screened(compiled, rng, count)
+        elif index == 0:
+            points = seeds
+        else:
+            fresh = _screened(compiled, rng, int(_RANDOM_SHARE * count))
+            ranks = (len(leaders) * rng.random(count - len(fresh)) ** 2).astype(int)
+            points = np.vstack([fresh, space.mutate(rng, leaders[ranks])])
+        strides, softnesses = np.exp(rng.uniform((-1.5, -1.7), (1.0, -0.2), (count, 2))).T
+        found, found_merits = _ascend_tiles(
             compiled, effort, (points, strides, softnesses), last, should_stop
         )
 
-        pool, values = np.vstack([leaders, found]), np.append(values, found_values)
-        kept = _best_of_basins(space.landmarks(pool), values)
+        pool, merits = np.vstack([leaders, found]), np.append(merits, found_merits)
+        kept = _best_of_basins(space.landmarks(pool), merits)
         # New points that tie with the best are scored too, since they may be easier to prove.
-        ties = len(leaders) + np.argsort(-found_values, kind="stable")[:4]
-        entrants = pool[np.union1d(kept[kept >= len(leaders)][:_FINALISTS], ties)]
-        leaders, values = pool[kept], values[kept]
+        ties = len(leaders) + np.argsort(-found_merits, kind="stable")[:4]
+        entrants = pool[np.union1d(kept[kept >= len(leaders)], ties)]
+        leaders, merits = pool[kept], merits[kept]
         scores = true_scores(space.problem(space.values(entrants)), objective, n_max)
         standings = _updated(standings, entrants, scores)
         if objective is MODES:

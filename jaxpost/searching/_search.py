@@ -81,7 +81,7 @@ def search(
     min_weight
         The least weight of a component. The default is that of Hart and Rinott's Figure 2.
     atom_range
-        (low, high). By default the family's range, cut to ±5, or ±5σ for normal data.
+        (low, high). By default the family's range, cut off at 5, or ±2σ for normal data.
     n_max
         The last n examined, at most 10,000.
     objective
@@ -109,7 +109,8 @@ def search(
         raise ValueError(
             f"optimizer must be an optax one, such as optax.adam(0.1), but it is {optimizer!r:.80}"
         )
-    effort = Effort.of(space, goal, n_max)
+    ascent = Ascent(space, goal, optimizer or default_optimizer(), n_max + 1)
+    effort = Effort.of(ascent)
     budget = _budget(rounds, seconds, effort)
     rng, seeds = np.random.default_rng(count("seed", seed, 0, 2**53 - 1)), None
     if start is not None:
@@ -118,7 +119,6 @@ def search(
         seeds = points_near(space, start, rng, effort.tiles * effort.restarts)
 
     with ending_on_interrupt(budget), progress_bar(budget, goal.name, progress) as report:
-        ascent = Ascent(space, goal, optimizer or default_optimizer(), n_max + 1)
         evolution = evolve(ascent, effort, rng, seeds, budget.is_over)
         while True:
             best, finalists = next(evolution)

@@ -54,6 +54,12 @@ class Space:
         return len(self.constraints.places)
 
     @property
+    def holds_an_edge(self) -> bool:
+        """Whether a place or a θ is held at an end of the family's range."""
+        rules, space = self.constraints, self.family.space
+        return not {space.low, space.high}.isdisjoint(rules.places + rules.thetas)
+
+    @property
     def _depth(self) -> float:
         floor = self.constraints.floor
         return max(-math.log(floor), 3.0) if floor else _DEPTH_WITHOUT_FLOOR
