@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -58,7 +58,7 @@ def search(
     """Find the prior with the most modes, and prove it. Ctrl-C saves the best so far."""
     if out:
         check_writable("--out", out, (".json",))
-    given = {"min_weight": min_weight, "n_max": n_max, "seed": seed}
+    given: dict[str, Any] = {"min_weight": min_weight, "n_max": n_max, "seed": seed}
     find = searching.search(
         _count_or_list(atoms),
         family=build_family(family),

@@ -152,9 +152,10 @@ def build_problem(table: Table) -> ProblemFile:
 
 def describe(role: str, value: Any) -> Any:
     """The exact table for one family or prior, or the exact form of one of their numbers."""
+    if isinstance(value, tuple) or np.ndim(value):
+        return [describe(role, item) for item in value]
     if not isinstance(value, families.AbstractFamily | priors.AbstractPrior):
-        is_list = isinstance(value, tuple) or np.ndim(value)
-        return [describe(role, item) for item in value] if is_list else intended(float(value))
+        return intended(float(value))
     kind = next((kind for kind, make in _KINDS[role].items() if make is type(value)), None)
     if kind is None:
         raise ValueError(f"a {type(value).__name__} {role} cannot be stated in a problem file")

@@ -147,8 +147,8 @@ def constrain(
     is_beta = betas is not None
     name, given = ("betas", betas) if is_beta else ("atoms", 3 if atoms is None else atoms)
     limits = (1, MAX_BETAS) if is_beta else (2, MAX_ATOMS)
-    size = count(f"the number of {name}", len(given) if np.ndim(given) else given, *limits)
-    places = _held(name, given) if np.ndim(given) else [None] * size
+    size = count(f"the number of {name}", np.size(given) if np.ndim(given) else given, *limits)
+    places: list[Held] = _held(name, given) if np.ndim(given) else [None] * size
     if is_beta and not isinstance(family, families.Bernoulli | families.Binomial):
         raise ValueError("Beta priors are searched for Bernoulli and binomial data only")
 

@@ -116,7 +116,7 @@ def evolve(
 
         if seeds is None and index < _RANDOM_ROUNDS:
             points = _screened(compiled, rng, count)
-        elif index == 0:
+        elif seeds is not None and index == 0:
             points = seeds
         else:
             fresh = _screened(compiled, rng, int(_RANDOM_SHARE * count))

@@ -23,6 +23,7 @@ from jaxpost.files import build_family
 from jaxpost.searching._constraints import CONCENTRATIONS, Constraints, Held
 
 _LARGEST_LOGIT = 9.0
+_LOG_CONCENTRATIONS = math.log(CONCENTRATIONS[0]), math.log(CONCENTRATIONS[1])
 _SPREAD = 1.5
 _DEPTH_WITHOUT_FLOOR = 20.0
 
@@ -80,7 +81,7 @@ class Space:
         parts = (
             xp.clip(places, -limits, limits),
             xp.clip(weights - top, -self._depth - 5, 0.0),
-            xp.clip(concentrations, *map(math.log, CONCENTRATIONS)),
+            xp.clip(concentrations, *_LOG_CONCENTRATIONS),
             xp.clip(thetas, -_LARGEST_LOGIT - 0.1, _LARGEST_LOGIT + 0.1),
         )
         return xp.concatenate([*parts, points[..., -1:]], axis=-1)
@@ -134,7 +135,7 @@ class Space:
         points[:, -1] = rng.integers(len(rules.roles), size=count)
         _, weights, concentrations, _ = self.split(points)
         weights[:] = rng.uniform(-self._depth - 1, 0, weights.shape)
-        concentrations[:] = rng.uniform(*map(math.log, CONCENTRATIONS), concentrations.shape)
+        concentrations[:] = rng.uniform(*_LOG_CONCENTRATIONS, concentrations.shape)
         # A belief stays in doubt longest when the prior all but rules out θ1, and often θ0.
         for role, chance in zip(self.roles(points).T, (0.5, 0.9), strict=True):
             rows = np.flatnonzero((rng.random(count) < chance) & (role >= 0))
