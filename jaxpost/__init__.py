@@ -8,24 +8,32 @@ import jax
 from jaxpost import families, plot, priors
 from jaxpost.expectation import Modes, log_psi, modes, psi
 from jaxpost.files import read_problem
-from jaxpost.proof import Certificate, UnprovedError, certify, verify
+from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
+from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
 from jaxpost.searching import Find, search
 
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "Certificate",
+    "Estimate",
     "Find",
     "Modes",
+    "ScanResult",
     "UnprovedError",
     "certify",
+    "certify_table",
+    "estimate_scan",
     "families",
     "log_psi",
     "modes",
+    "open_scan",
     "plot",
     "priors",
+    "problem_at",
     "psi",
     "read_problem",
+    "scan",
     "search",
     "verify",
 ]

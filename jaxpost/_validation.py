@@ -1,7 +1,9 @@
 """Requirements on input, stated once: an error if concrete, a mask if traced."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -44,13 +46,30 @@ def show_index(index: Iterable[Any]) -> str:
     return f" at index [{text}]" if text else ""
 
 
+_recorded: ContextVar[list[tuple[str, Array]] | None] = ContextVar("recorded", default=None)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[tuple[str, Array]]]:
+    """Collect the sentence and the mask of each traced requirement that is enforced meanwhile."""
+    found: list[tuple[str, Array]] = []
+    token = _recorded.set(found)
+    try:
+        yield found
+    finally:
+        _recorded.reset(token)
+
+
 @broadcasting
 def enforce(requirements: Iterable[Requirement]) -> Array:
     """Raise on the first concrete failure, and return the mask where the traced ones hold."""
     valid = np.True_
     for name, value, holds, demand, event_rank in requirements:
         if is_traced(value, holds):
-            valid = valid & holds.all(axis=tuple(range(-event_rank, 0)))
+            mask = holds.all(axis=tuple(range(-event_rank, 0)))
+            valid = valid & mask
+            if (recorded := _recorded.get()) is not None:
+                recorded.append((f"{name} must {demand}", mask))
         elif not np.all(holds):
             index = np.unravel_index(np.argmin(holds), np.shape(holds))
             culprit = show(np.broadcast_to(value, np.shape(holds))[index])

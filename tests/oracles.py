@@ -89,3 +89,15 @@ def continuous_psi(kind, atoms, weights, theta1, n):
 
     cuts = [mean + z * deviation for z in range(-12, 13, 2)]
     return mp.quad(term, [low, *(u for u in cuts if u > low), mp.inf])
+
+
+def figure_2_scan(lows=5, weights=4, **more):
+    """A scan of 3 · lows · weights points. It holds Figure 2 if lows is odd."""
+    axes = {
+        "low": {"start": 0.1, "stop": 0.3, "num": lows},
+        "truth": [0.45, 0.5, 0.55],
+        "w": {"start": 0.001, "stop": 1, "num": weights, "scale": "log"},
+    }
+    prior = {"kind": "discrete", "atoms": ["low", "truth", 0.85], "weights": [2000, "w", 1000]}
+    problem = {"family": "bernoulli", "prior": prior, "theta0": "low", "theta1": "truth"}
+    return problem | {"n_max": 40, "axes": axes} | more

@@ -1,9 +1,16 @@
-"""Options that the commands share."""
+"""What the commands share."""
 
+import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
+
+from jaxpost.files import write_whole
+
+INTERRUPTED = 130
+PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"
 
 
 def text(metavar: str, help: str) -> Any:
@@ -18,3 +25,13 @@ Out: TypeAlias = Annotated[Path | None, text("FILE", "Save the certificate in a 
 AsCertificate: TypeAlias = Annotated[
     bool, typer.Option("--json", help="Print the certificate in place of the summary.")
 ]
+
+
+def save_picture(path: Path, draw: Callable[[Any], Any]) -> None:
+    """Call `draw` on new Axes, and save them."""
+    from matplotlib.figure import Figure
+
+    figure, image = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
+    draw(figure.add_subplot())
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+    write_whole(path, image.getvalue())

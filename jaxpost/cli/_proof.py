@@ -6,25 +6,39 @@ from typing import Annotated
 
 import typer
 
-from jaxpost import proof
+from jaxpost import proof, scanning
 from jaxpost.cli import _report
-from jaxpost.cli._options import AsCertificate, NMax, Out
+from jaxpost.cli._options import AsCertificate, NMax, Out, text
 from jaxpost.files import check_writable, read_table
 
 
 def certify(
-    file: Annotated[Path, typer.Argument(help="A TOML or JSON problem file.", show_default=False)],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A problem file; or with --at, a scan's file or folder.", show_default=False
+        ),
+    ],
+    at: Annotated[str | None, text("POINT", "A point of a scan, such as low=0.2,w=1/10.")] = None,
     n_max: NMax = None,
     out: Out = None,
     as_json: AsCertificate = False,
 ) -> None:
     """Prove the modes of the problem in a file. Exits with 1 if they are numerical only."""
-    table = read_table(file) | ({} if n_max is None else {"n_max": n_max})
+    table = read_table(file) if at is None else scanning.table_at(file, _point(at))
+    table |= {} if n_max is None else {"n_max": n_max}
     if out:
         check_writable("--out", out, (".json",))
     certificate = proof.certify_table(table, log_concavity=True)
     deliver(certificate, out, as_json)
     sys.exit(0 if certificate.proved else 1)
+
+
+def _point(at: str) -> dict[str, str]:
+    pairs = [pair.rpartition("=") for pair in at.split(",")]
+    if not all(name.strip() for name, _, _ in pairs):
+        raise ValueError(f"--at must be written as AXIS=VALUE,AXIS=VALUE, but it is {at!r}")
+    return {name.strip(): value for name, _, value in pairs}
 
 
 def verify(

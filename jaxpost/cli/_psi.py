@@ -1,16 +1,15 @@
 """`jaxpost psi`."""
 
-import io
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jaxpost import plot
 from jaxpost.cli import _report
-from jaxpost.cli._options import FAMILIES, NMax, text
+from jaxpost.cli._options import FAMILIES, PICTURES, NMax, save_picture, text
 from jaxpost.expectation import Curve
-from jaxpost.files import build_problem, check_writable, read_table, write_whole
+from jaxpost.files import build_problem, check_writable, read_table
 
 
 def psi(
@@ -62,11 +61,11 @@ def psi(
         table["prior"] = kept | lists
     problem = build_problem(table)
     if picture:
-        check_writable("--plot", picture, (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"))
+        check_writable("--plot", picture, PICTURES)
 
     curve = Curve.of(*problem)
     if picture:
-        _draw(curve, picture, log)
+        save_picture(picture, lambda ax: _draw(curve, ax, log))
     print(
         _report.as_json(curve)
         if as_json
@@ -76,14 +75,7 @@ def psi(
     )
 
 
-def _draw(curve: Curve, path: Path, log: bool) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    ax = plot.curve(curve, ax=figure.add_subplot(), log=log)
-    ax.set_title(_report.headline(curve))
+def _draw(curve: Curve, ax: Any, log: bool) -> None:
+    plot.curve(curve, ax=ax, log=log).set_title(_report.headline(curve))
     if ax.collections:
         ax.legend(loc="best" if len(curve.log_psi) < 10_000 else "upper right")
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
-    write_whole(path, image.getvalue())

@@ -92,21 +92,21 @@ def _runs(sizes: Sequence[int]) -> str:
 def certificate_summary(certificate: Certificate) -> str:
     problem = [f"{key:<8}{_inline(value)}" for key, value in certificate.exact.items()]
     n_max, modes = certificate.exact["n_max"], certificate.modes
-    span = "all n" if certificate.all_n else f"n = 0 to {n_max}"
-    claims = [f"{_modes(len(modes))} for {span}{f', at n = {_runs(modes)}' if modes else ''}."]
+    span = "over all n" if certificate.all_n else f"below n = {n_max}"
+    claims = [f"{_modes(len(modes))} {span}{f', at n = {_runs(modes)}' if modes else ''}."]
     if certificate.ties:
         claims.append(f"Exact ties: psi(n + 1) = psi(n) at n = {_runs(certificate.ties)}.")
     if certificate.not_log_concave:
         claims.append(f"Not log-concave at n = {_runs(certificate.not_log_concave)}.")
     elif certificate.not_log_concave is not None:
-        claims.append(f"Log-concave up to n = {n_max}.")
+        claims.append(f"Log-concave below n = {n_max}.")
     if certificate.all_n:
         claims.append(
             f"Proved: psi strictly decreases from n = {certificate.decreasing_from} on, "
             "and every earlier step is decided in ball or exact arithmetic."
         )
     elif certificate.proved:
-        claims.append(f"Proved up to n = {n_max}, but not for all n: {certificate.reason}.")
+        claims.append(f"Proved below n = {n_max}, but not for all n: {certificate.reason}.")
     else:
         claims.append(f"NOT PROVED, {certificate.reason}.")
     return "\n".join([*problem, "", *(textwrap.fill(claim, 100) for claim in claims)])

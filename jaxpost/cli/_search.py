@@ -1,5 +1,6 @@
 """`jaxpost search`."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,11 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from jaxpost import searching
-from jaxpost.cli._options import FAMILIES, AsCertificate, NMax, Out, text
+from jaxpost.cli._options import FAMILIES, INTERRUPTED, AsCertificate, NMax, Out, text
 from jaxpost.cli._proof import deliver
 from jaxpost.files import build_family, check_writable, fold_name
-
-_INTERRUPTED = 130
 
 
 def _listed(value: str | None) -> list[str | None] | None:
@@ -33,7 +32,7 @@ def search(
         str | None,
         text("COUNT|LIST", "In place of atoms: how many Beta densities, or their means."),
     ] = None,
-    family: Annotated[str, text("KIND", f"{FAMILIES}; bernoulli by default.")] = "bernoulli",
+    family: Annotated[str | None, text("KIND", f"{FAMILIES}; bernoulli by default.")] = None,
     weights: Annotated[str | None, text("LIST", "Weights to hold, such as 1/2,_,_.")] = None,
     theta0: Annotated[str | None, text("NUMBER", "Hold theta0 at this value.")] = None,
     theta1: Annotated[str | None, text("NUMBER", "Hold theta1 at this value.")] = None,
@@ -61,7 +60,7 @@ def search(
     given: dict[str, Any] = {"min_weight": min_weight, "n_max": n_max, "seed": seed}
     find = searching.search(
         _count_or_list(atoms),
-        family=build_family(family),
+        family=None if family is None else build_family(family),
         betas=_count_or_list(betas),
         weights=_listed(weights),
         theta0=theta0,
@@ -74,6 +73,18 @@ def search(
         seconds=seconds,
         **{name: value for name, value in given.items() if value is not None},
     )
-    note = f"\nThe {objective} objective is {find.score:.6g}, in floating point."
-    deliver(find, out, as_json, "" if fold_name(objective) == "modes" else note)
-    sys.exit(_INTERRUPTED if find.interrupted else 0)
+    note = ""
+    if fold_name(objective) != "modes":
+        note = f"\nThe {objective} objective is {find.score:.6g}, in floating point."
+    if find.interrupted:
+        out = out and _unused_beside(out)
+        saved = f" The best so far goes to {out}." if out else ""
+        print(f"Interrupted in round {find.rounds}.{saved}", file=sys.stderr)
+    deliver(find, out, as_json, note)
+    sys.exit(INTERRUPTED if find.interrupted else 0)
+
+
+def _unused_beside(path: Path) -> Path:
+    """A search that was cut short must not replace what may be a better result."""
+    others = (path.with_stem(f"{path.stem}-interrupted-{i}") for i in itertools.count(1))
+    return next(name for name in itertools.chain([path], others) if not name.exists())

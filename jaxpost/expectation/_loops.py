@@ -40,7 +40,13 @@ def empty(xp: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def write_blocks(work: Callable[[Array, Tree], tuple[Any, Tree]], count: Array, out: Tree) -> Tree:
+def write_blocks(
+    work: Callable[[Array, Tree], tuple[Any, Tree]],
+    count: Array,
+    out: Tree,
+    *,
+    threads: bool = True,
+) -> Tree:
     """For each i below `count`, set out[index] = values, where (index, values) is work(i, out).
 
     `out` is a tree of NumPy arrays, which are written in place, or of JAX arrays, in which case
@@ -68,7 +74,7 @@ def write_blocks(work: Callable[[Array, Tree], tuple[Any, Tree]], count: Array, 
         with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
             write(i)
 
-    if count <= 1 or getattr(_worker, "busy", False):
+    if count <= 1 or not threads or getattr(_worker, "busy", False):
         for i in range(count):
             write(i)
         return out

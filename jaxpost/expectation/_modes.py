@@ -1,4 +1,6 @@
-"""The turning points of ψ."""
+"""The modes of ψ."""
+
+import dataclasses
 
 import equinox as eqx
 import jax
@@ -6,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced
 from jaxpost._validation import broadcast_batch_shapes, enforce, whole
-from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
+from jaxpost.expectation._loops import folding_vmap, on_host
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
-from jaxpost.expectation._steps import step_signs, wanted_log_psi
-from jaxpost.expectation._tiles import block_size
+from jaxpost.expectation._turns import examine
 from jaxpost.families import AbstractFamily
 from jaxpost.priors import AbstractPrior
 
@@ -61,10 +62,7 @@ def modes(
     [2, 4, 6, 11, 13, 15, 17, 19]
     """
     problem = Problem.of(family, prior, theta0, theta1)
-    last = as_real("n_max", n_max)
-    if is_traced(last) or last.ndim:
-        raise ValueError("n_max must be one concrete number, because it fixes the result's shape")
-    enforce([whole("n_max", last, 0, MAX_N_MAX)])
+    last = as_n_max(n_max)
     shape = broadcast_batch_shapes(problem)
     batch = Batch.of(problem, np.arange(last + 1))
     valid = enforce(problem.requirements())
@@ -87,36 +85,14 @@ def modes(
     )
 
 
-def turning_points(signs: Array) -> tuple[Array, Array]:
-    """The maxima and the minima, given the signs of the steps along the last axis."""
-    xp, steps = namespace(signs), signs.shape[-1]
-    rises, falls = signs > 0, signs < 0
-    # An earlier settled step has a larger code, and the code's last bit says if it rises.
-    codes = (2 * np.arange(steps, 0, -1, dtype=np.int32) + rises) * (rises | falls)
-    codes = xp.pad(codes, ((0, 0), (0, 1)))[:, 1:]
-    if xp is np:
-        following = np.maximum.accumulate(codes[:, ::-1], axis=1)[:, ::-1]
-    else:
-        following = lax.cummax(codes, axis=1, reverse=True)
-    next_rises = following & 1 == 1
-    turns = rises & (following > 0) & ~next_rises, falls & next_rises
-    return xp.pad(turns[0], ((0, 0), (1, 0))), xp.pad(turns[1], ((0, 0), (1, 0)))
+def as_n_max(n_max: ArrayLike) -> Array:
+    last = as_real("n_max", n_max)
+    if is_traced(last) or last.ndim:
+        raise ValueError("n_max must be one concrete number, because it fixes the result's shape")
+    enforce([whole("n_max", last, 0, MAX_N_MAX)])
+    return last
 
 
 def _modes(batch: Batch) -> Modes:
-    xp, length = namespace(batch), batch.n.shape[-1]
-
-    def block(rows: Array, _: Modes) -> Modes:
-        part = batch.take(rows)
-        log_psi = wanted_log_psi(part, np.ones((len(rows), length), bool))
-        signs = step_signs(part, log_psi) if length > 1 else log_psi[:, :0]
-        is_maximum, is_minimum = turning_points(signs)
-        valid = ~xp.isnan(log_psi).any(axis=1)
-        return Modes(
-            is_maximum.sum(axis=1), xp.isnan(signs).sum(axis=1), is_maximum, is_minimum, valid
-        )
-
-    counts = [empty(xp, (batch.size,), np.int64) for _ in range(2)]
-    masks = [empty(xp, (batch.size, *tail), np.bool_) for tail in ((length,), (length,), ())]
-    found = write_rows(block, None, block_size(batch), Modes(*counts, *masks))
-    return jax.tree.map(lambda x: x.reshape(batch.shape + x.shape[1:]), found)
+    found = examine(batch, tuple(field.name for field in dataclasses.fields(Modes)))
+    return jax.tree.map(lambda x: x.reshape(batch.shape + x.shape[1:]), Modes(**found))

@@ -115,6 +115,12 @@ class Batch:
         short = not is_traced(n) and n.size <= SHORT_N + 1 and bool(n.max(initial=0) <= SHORT_N)
         return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank, short)
 
+    @staticmethod
+    def stacked(problems: Problem, length: int) -> "Batch":
+        """Problems as `vmap` stacks them, at n = 0 … length − 1."""
+        leaves, structure = jax.tree.flatten(problems)
+        return Batch(leaves, np.arange(float(length))[None], structure, 1, length <= SHORT_N + 1)
+
     @property
     def problem(self) -> Problem:
         return jax.tree.unflatten(self.structure, self.leaves)
@@ -146,6 +152,13 @@ class Batch:
         shared = math.prod(self.n.shape[:-1]) == 1
         n = self.n.reshape(1, -1) if shared else gather(self.n)
         return self.replace(leaves=[gather(leaf) for leaf in self.leaves], n=n, rank=1)
+
+    def crossed(self, theta1: Array) -> "Batch":
+        """Each problem of a flat batch, which has one family, with each of these θ1."""
+        problem = jax.tree.map(lambda x: x[:, None], self.problem)
+        family = jax.tree.map(lambda x: x[:1], problem.family)
+        grid = dataclasses.replace(problem, family=family, theta1=theta1[None])
+        return self.replace(leaves=jax.tree.leaves(grid), n=self.n[None], rank=2)
 
     def with_theta0(self, theta0: Array) -> "Batch":
         return self.replace(

@@ -15,13 +15,15 @@ from jax import lax
 from jaxpost._arrays import Array, namespace
 from jaxpost.expectation._counts import settings
 from jaxpost.expectation._loops import write_blocks
-from jaxpost.expectation._problem import Batch
+from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._tiles import page_size, piece_indices
 from jaxpost.numerics import Split, log, log1p
 
 _MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
 _MAX_EXPONENT = 12_000.0  # The rounding of k · tilt is this many times 1e-16.
+_MOST_N = 4 * _MAX_TRIALS  # With more, too small a share of the cells would gain.
 _MAX_ATOMS = 64
-_MIN_SIDE = 24
+MIN_SIDE = 24
 _MAX_SIDE = 256
 _RUN = 16
 _BLOCK = 64
@@ -70,18 +72,66 @@ def _sides(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return np.broadcast_shapes(*(x.shape[: batch.rank] for x in others)), problem.theta1.shape
 
 
-def is_grid(batch: Batch) -> bool:
-    """Whether many discrete priors each meet many θ1, with one family of trials and one n."""
-    problem, sides = batch.problem, [math.prod(side) for side in _sides(batch)]
+def suits_grids(problem: Problem, length: int) -> bool:
+    """Whether curves of this kind and length gain when many priors each meet many θ1."""
     return (
         getattr(problem.family, "slope", 0) < 0
         and problem.prior.is_discrete
         and problem.prior.listed_atoms().shape[-1] <= _MAX_ATOMS
         and all(x.size == 1 for x in jax.tree.leaves(problem.family))
+        and length <= _MOST_N
+    )
+
+
+def is_grid(batch: Batch) -> bool:
+    """Whether many discrete priors each meet many θ1, with one family of trials and one n."""
+    sides = [math.prod(side) for side in _sides(batch)]
+    return (
+        suits_grids(batch.problem, batch.n.size)
         and batch.n.size == batch.n.shape[-1] > 0
         and math.prod(sides) == batch.size
-        and min(sides) >= _MIN_SIDE
+        and min(sides) >= MIN_SIDE
     )
+
+
+def subgrid_shape(priors: int, truths: int, length: int) -> tuple[int, int]:
+    """Near-equal pieces of a grid, whose curves of this length fit in a fixed amount of memory."""
+
+    def even(count: int, most: int) -> int:
+        return max(-(-count // -(-count // most)), MIN_SIDE)
+
+    area = page_size(length)
+    columns = even(truths, max(math.isqrt(area), area // priors))
+    return even(priors, max(area // columns, 1)), columns
+
+
+def _pieces(batch: Batch) -> tuple[tuple[int, int], tuple[int, ...]]:
+    priors, truths = map(math.prod, _sides(batch))
+    shape = subgrid_shape(priors, truths, batch.n.shape[-1])
+    return shape, (-(-priors // shape[0]), -(-truths // shape[1]))
+
+
+def count_subgrids(batch: Batch) -> int:
+    return math.prod(_pieces(batch)[1])
+
+
+def take_subgrid(batch: Batch, index: Array) -> tuple[Array, Batch]:
+    """One piece of a grid, and the flat indices of its problems."""
+    shape, pieces = _pieces(batch)
+    rows, columns, theta1 = _select(batch, namespace(batch).unravel_index(index, pieces), shape)
+    return (rows[:, None] + columns).ravel(), batch.take(rows).crossed(theta1)
+
+
+def _select(batch: Batch, piece: Array, shape: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """For one piece, the offsets in the flat batch of its priors and of its θ1, and those θ1."""
+    xp, sides = namespace(batch), _sides(batch)
+    strides = np.cumprod((1, *batch.shape[:0:-1]))[::-1]
+    priors, truths = map(piece_indices, piece, shape, map(math.prod, sides))
+    rows, columns = (
+        xp.stack(xp.unravel_index(index, side), axis=-1) @ strides
+        for index, side in zip((priors, truths), sides, strict=True)
+    )
+    return rows, columns, batch.problem.theta1.ravel()[truths]
 
 
 def _tile_side(count: int) -> int:
@@ -94,23 +144,15 @@ def _tile_side(count: int) -> int:
 def fill_grid(batch: Batch, out: Array) -> Array:
     """Write log ψ into `out`, (problems, n), for a batch that `is_grid`."""
     xp = namespace(batch)
-    strides = np.cumprod((1, *batch.shape[:0:-1]))[::-1]
-    shapes = (*_sides(batch), batch.n.shape[-1:])
-    counts = [math.prod(shape) for shape in shapes]
+    counts = [*map(math.prod, _sides(batch)), batch.n.shape[-1]]
     sizes = _tile_side(counts[0]), _tile_side(counts[1]), 1 if counts[2] == 1 else _RUN
     tiles = [-(-count // size) for count, size in zip(counts, sizes, strict=True)]
 
-    def flat(index: Array, shape: tuple[int, ...]) -> Array:
-        return xp.stack(xp.unravel_index(index, shape), axis=-1) @ strides
-
-    def indices(tile: Array, size: int, count: int) -> Array:
-        return xp.minimum(tile * size + np.arange(size), count - 1)
-
     def work(i: Array, _: Array) -> tuple[Any, Array]:
-        prior, truth, run = map(indices, xp.unravel_index(i, tiles), sizes, counts)
-        rows, columns = flat(prior, shapes[0]), flat(truth, shapes[1])
-        priors = batch.take(rows).replace(n=np.zeros(0))
-        values = _tile(priors, batch.problem.theta1.ravel()[truth], batch.n.ravel()[run])
+        *piece, stretch = xp.unravel_index(i, tiles)
+        rows, columns, theta1 = _select(batch, piece, sizes[:2])
+        run = piece_indices(stretch, sizes[2], counts[2])
+        values = _tile(batch.take(rows).replace(n=np.zeros(0)), theta1, batch.n.ravel()[run])
         problems = rows[:, None] + columns
         if xp is jnp:
             return (problems[..., None], run), values

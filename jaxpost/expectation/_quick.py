@@ -20,7 +20,7 @@ def quick_log_psi(problems: Problem, length: int, last: Array, kernel: Kernel) -
     No fallback compiles, so a cell is NaN if the method declines it. So is each cell past n =
     `last`, which costs nothing. The method is `kernel`, or the next one that suits the problems.
     """
-    batch = Batch.of(problems, np.arange(float(length)))
+    batch = Batch.stacked(problems, length)
     methods = choose_methods(
         batch.replace(short=batch.short and kernel == "triangle"), Derivative()
     )

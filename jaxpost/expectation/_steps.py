@@ -8,7 +8,7 @@ from jaxpost.expectation._drift import drift_sign
 from jaxpost.expectation._loops import write_rows
 from jaxpost.expectation._methods import choose_methods, each_cell, general_strips
 from jaxpost.expectation._problem import Batch
-from jaxpost.expectation._tiles import Method, complete
+from jaxpost.expectation._tiles import Method, block_size, complete
 from jaxpost.priors import AbstractPrior, nearest_atom
 
 
@@ -26,7 +26,7 @@ def _difference_signs(prior: AbstractPrior, logs: Array) -> Array:
     return xp.where(settled, (after > before) * 1.0 - (after < before), np.nan)
 
 
-def wanted_log_psi(batch: Batch, wanted: Array) -> Array:
+def _wanted_log_psi(batch: Batch, wanted: Array) -> Array:
     """log ψ at the `wanted` cells of a flat batch, and NaN at the others."""
     start = namespace(batch, wanted).full(wanted.shape, np.nan)
     return complete(choose_methods(batch, Derivative()), batch, start, wanted)
@@ -41,7 +41,7 @@ def _log_complement(batch: Batch, wanted: Array) -> Array:
     rival = ~repeat & ~xp.isnan(atoms) & (atoms != nearest_atom(atoms, problem.theta0)[:, None])
     rivals = batch.take(xp.repeat(xp.arange(problems), count)).with_theta0(atoms.ravel())
     wanted = wanted[:, None] & rival[..., None]
-    logs = wanted_log_psi(rivals, wanted.reshape(problems * count, -1)).reshape(wanted.shape)
+    logs = _wanted_log_psi(rivals, wanted.reshape(problems * count, -1)).reshape(wanted.shape)
     logs = xp.where(rival[..., None], logs, -np.inf)
     top = xp.maximum(logs.max(axis=1), -1e300)
     return top + xp.log(xp.exp(logs - top[:, None]).sum(axis=1))
@@ -58,11 +58,12 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
         nearest_atom(atoms, problem.theta0) == problem.theta1
     )
     signs = xp.where(same[:, None] & xp.isnan(signs), 1.0, signs)
-    usable = (log_psi[:, :-1] < np.inf) & (prior.is_proper | (batch.n[:, :-1] > 0))
+    is_known = (log_psi[:, :-1] < np.inf) & ~xp.isnan(log_psi[:, 1:])
+    usable = is_known & (prior.is_proper | (batch.n[:, :-1] > 0))
 
     if prior.is_discrete:
         # Close to 1, ψ has lost its digits, but 1 − ψ has not.
-        flat = xp.isnan(signs) & (log_psi[:, :-1] > -0.1)
+        flat = xp.isnan(signs) & is_known & (log_psi[:, :-1] > -0.1)
 
         def by_complement(rows: Array, signs: Array) -> Array:
             steps = flat[rows]
@@ -70,9 +71,8 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
             found = -_difference_signs(prior, _log_complement(batch.take(rows), ends))
             return xp.where(steps, found, signs[rows])
 
-        signs = write_rows(
-            by_complement, flat.any(axis=1), max(2 * len(signs) // atoms.shape[-1], 1), signs
-        )
+        size = 2 * block_size(batch) // atoms.shape[-1]
+        signs = write_rows(by_complement, flat.any(axis=1), size, signs)
 
     drift = Method(each_cell, 1, general_strips(batch, Derivative()), 16, (drift_sign,))
     return complete([drift], batch.replace(n=batch.n[:, :-1]), signs, usable)

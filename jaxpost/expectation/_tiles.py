@@ -19,6 +19,7 @@ from jaxpost.expectation._loops import cores, on_cpu, write_rows
 from jaxpost.expectation._problem import Batch
 
 _BLOCK_CELLS = 2**17
+_PAGE_CELLS = 2**23
 _GPU_FACTORS = 1, 16, 256  # A GPU wants more cells at once than a core's cache does.
 _MAX_PARAMETERS = 2**18
 
@@ -125,3 +126,13 @@ def block_size(batch: Batch, values_per_cell: int = 1) -> int:
     # Equal blocks, in a number that the cores share evenly.
     blocks = -(-batch.size // (most * cores())) * cores()
     return -(-batch.size // blocks)
+
+
+def page_size(length: int) -> int:
+    """How many curves of this length to hold in memory at once."""
+    return max(_PAGE_CELLS // length, 1)
+
+
+def piece_indices(piece: Array, size: int, count: int) -> Array:
+    """The indices in one of the equal pieces of a range. The last piece is padded by repeats."""
+    return namespace(piece).minimum(piece * size + np.arange(size), count - 1)

@@ -1,29 +1,43 @@
 """Problems as TOML or JSON files."""
 
-from jaxpost.files._fractions import digits, intended, simplest_between
+from jaxpost.files._fractions import exact_number, intended, simplest_between, whole_number
 from jaxpost.files._problem import (
     DEFAULT_N_MAX,
     ProblemFile,
     build_family,
+    build_parsed,
     build_problem,
     describe,
     parse_problem,
     read_problem,
 )
-from jaxpost.files._table import Table, check_name, fold_name, number, numbers, read_table
-from jaxpost.files._writing import as_json, check_writable, write_whole
+from jaxpost.files._table import (
+    Table,
+    check_keys,
+    check_name,
+    fold_keys,
+    fold_name,
+    number,
+    numbers,
+    read_table,
+)
+from jaxpost.files._writing import DRAFTS, as_json, check_writable, write_whole
 
 __all__ = [
     "DEFAULT_N_MAX",
+    "DRAFTS",
     "ProblemFile",
     "Table",
     "as_json",
     "build_family",
+    "build_parsed",
     "build_problem",
+    "check_keys",
     "check_name",
     "check_writable",
     "describe",
-    "digits",
+    "exact_number",
+    "fold_keys",
     "fold_name",
     "intended",
     "number",
@@ -32,5 +46,6 @@ __all__ = [
     "read_problem",
     "read_table",
     "simplest_between",
+    "whole_number",
     "write_whole",
 ]

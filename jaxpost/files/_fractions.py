@@ -1,8 +1,13 @@
-"""From floats to fractions that are short to write."""
+"""From floats and arguments to fractions that are short to write."""
 
 import math
 from decimal import Decimal
 from fractions import Fraction
+from typing import Any
+
+from jaxpost._arrays import as_real
+from jaxpost._validation import enforce, whole
+from jaxpost.files._table import number
 
 
 def simplest_between(low: Fraction, high: Fraction) -> Fraction:
@@ -16,7 +21,7 @@ def simplest_between(low: Fraction, high: Fraction) -> Fraction:
     return whole - 1 + 1 / simplest_between(1 / (high - whole + 1), 1 / (low - whole + 1))
 
 
-def digits(x: Fraction) -> int:
+def _digits(x: Fraction) -> int:
     return len(str(abs(x.numerator))) + (x.denominator > 1) * len(str(x.denominator))
 
 
@@ -27,5 +32,25 @@ def intended(x: float) -> Fraction | float:
     below, above = (Fraction(math.nextafter(x, end)) for end in (0, math.copysign(1.7e308, x)))
     fraction = simplest_between(*sorted(((below + Fraction(x)) / 2, (above + Fraction(x)) / 2)))
     decimal = Decimal(repr(x)).normalize()
-    is_shorter = float(fraction) == x and digits(fraction) < len(decimal.as_tuple().digits)
+    is_shorter = float(fraction) == x and _digits(fraction) < len(decimal.as_tuple().digits)
     return fraction if is_shorter else Fraction(decimal)
+
+
+def exact_number(name: str, value: Any) -> Fraction:
+    """A number as the user meant it."""
+    if not isinstance(value, str | Fraction):
+        real = as_real(name, value)
+        if real.ndim:
+            raise ValueError(f"{name} must be one number, but it has the shape {real.shape}")
+        value = intended(float(real))
+    value = number(name, value)
+    if not isinstance(value, Fraction):
+        raise ValueError(f"{name} must be finite, but it is {value}")
+    as_real(name, value)
+    return value
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    value = exact_number(name, value)
+    enforce([whole(name, as_real(name, value), least, most)])
+    return round(value)

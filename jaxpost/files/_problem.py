@@ -1,7 +1,7 @@
 """Between a table and a family, a prior, θ0 and θ1."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, enforce, finite, positive
 from jaxpost.files._fractions import intended
 from jaxpost.files._table import (
+    Reader,
     Table,
     check_keys,
     check_name,
@@ -98,7 +99,7 @@ def _expand(role: str, text: str) -> Table:
     return {"kind": kind, **dict(zip(names, values, strict=True))}
 
 
-def _parse(role: str, table: Any, nesting: int = 0) -> Table:
+def _parse(role: str, table: Any, read: Reader, nesting: int = 0) -> Table:
     if isinstance(table, str):
         table = _expand(role, table)
     if not isinstance(table, dict):
@@ -114,23 +115,25 @@ def _parse(role: str, table: Any, nesting: int = 0) -> Table:
 
     def argument(name: str, value: Any) -> Any:
         if name == "prior":
-            return _parse(role, value, nesting + 1)
+            return _parse(role, value, read, nesting + 1)
         if name == "components":
-            return (
-                [_parse(role, c, nesting + 1) for c in value] if isinstance(value, list) else value
-            )
-        return numbers(name, value) if name in ("atoms", "weights") else number(name, value)
+            if not isinstance(value, list):
+                raise ValueError(f"components must be a list of priors, but it is {value!r:.80}")
+            return [_parse(role, component, read, nesting + 1) for component in value]
+        return numbers(name, value, read) if name in ("atoms", "weights") else read(name, value)
 
     return {"kind": kind, **{name: argument(name, table[name]) for name in names}}
 
 
-def parse_problem(table: Table) -> Table:
+def parse_problem(
+    table: Table, read: Reader = number, others: Collection[str] = _OTHER_KEYS
+) -> Table:
     """The problem in a table as typed, with its short forms expanded and its numbers exact."""
     # These come first, because in TOML a key below [prior] lands in it, and is missed here.
-    parsed = {role: _parse(role, table[role]) for role in _KINDS if role in table}
-    check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *_OTHER_KEYS))
+    parsed = {role: _parse(role, table[role], read) for role in _KINDS if role in table}
+    check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *others))
     table = {"n_max": DEFAULT_N_MAX} | table
-    return parsed | {key: number(key, table[key]) for key in ("theta0", "theta1", "n_max")}
+    return parsed | {key: read(key, table[key]) for key in ("theta0", "theta1", "n_max")}
 
 
 def _build(role: str, value: Any) -> Any:
@@ -143,11 +146,15 @@ def _build(role: str, value: Any) -> Any:
 
 
 def build_family(table: Table | str) -> families.AbstractFamily:
-    return _build("family", _parse("family", table))
+    return _build("family", _parse("family", table, number))
+
+
+def build_parsed(parsed: Table) -> ProblemFile:
+    return ProblemFile(**{key: _build(key, value) for key, value in parsed.items()})
 
 
 def build_problem(table: Table) -> ProblemFile:
-    return ProblemFile(**{key: _build(key, value) for key, value in parse_problem(table).items()})
+    return build_parsed(parse_problem(table))
 
 
 def describe(role: str, value: Any) -> Any:

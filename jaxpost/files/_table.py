@@ -4,12 +4,14 @@ import difflib
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeAlias
 
 Table: TypeAlias = dict[str, Any]
+Reader: TypeAlias = Callable[[str, Any], Any]
+"""From the name of a number and the number as typed, to its value."""
 
 MAX_BYTES = 2**24
 
@@ -31,9 +33,10 @@ def read_table(path: Path) -> Table:
         # Neither format knows fractions, so the bare ones are quoted.
         text = _TEXT_OR_FRACTION.sub(lambda m: m[1] or f'"{m[2]}"', path.read_text("utf-8-sig"))
         if suffix == ".json":
-            table = json.loads(text, parse_float=str, object_pairs_hook=_fold_pairs)
+            table = json.loads(text, parse_float=str, object_pairs_hook=_distinct)
         else:
-            table = _fold(tomllib.loads(text, parse_float=str))
+            table = tomllib.loads(text, parse_float=str)
+        table = fold_keys(table)
     except UnicodeDecodeError:
         raise ValueError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
@@ -47,23 +50,30 @@ def fold_name(name: str) -> str:
     return re.sub(r"[-\s]", "_", name.strip().lower())
 
 
-def _fold_pairs(pairs: Iterable[tuple[str, Any]]) -> Table:
+def _distinct(pairs: Iterable[tuple[str, Any]]) -> Table:
     table = {}
     for key, value in pairs:
-        if fold_name(key) in table:
+        if key in table:
             raise ValueError(f"the key {key!r} is given twice")
-        table[fold_name(key)] = value
+        table[key] = value
     return table
 
 
-def _fold(value: Any) -> Any:
-    if isinstance(value, dict):
-        return _fold_pairs((key, _fold(item)) for key, item in value.items())
-    return [_fold(item) for item in value] if isinstance(value, list) else value
+def fold_keys(value: Any, as_typed: bool = False) -> Any:
+    """Fold every key but the names of a scan's axes, which are the user's own."""
+    if not isinstance(value, dict):
+        return [fold_keys(item) for item in value] if isinstance(value, list) else value
+    keys = [key if as_typed else fold_name(key) for key in value]
+    return _distinct(
+        (key, fold_keys(item, key == "axes" and not as_typed))
+        for key, item in zip(keys, value.values(), strict=True)
+    )
 
 
 def number(name: str, value: Any) -> Fraction | float:
     """The exact value of an integer, a decimal or a fraction; a float only if it is not finite."""
+    if isinstance(value, Fraction):
+        return value
     text = str(value).strip().replace("−", "-")
     if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return float(text)
@@ -75,10 +85,10 @@ def number(name: str, value: Any) -> Fraction | float:
     return Fraction(match[1]) / Fraction(match[2] or 1)
 
 
-def numbers(name: str, value: Any) -> list[Fraction | float]:
+def numbers(name: str, value: Any, read: Reader = number) -> list[Any]:
     if not isinstance(value, list):
         raise ValueError(f"{name} must be a list of numbers, but it is {value!r:.80}")
-    return [number(f"{name}[{i}]", item) for i, item in enumerate(value)]
+    return [read(f"{name}[{i}]", item) for i, item in enumerate(value)]
 
 
 def check_name(name: str, what: str, known: Collection[str]) -> None:

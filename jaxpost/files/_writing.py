@@ -8,10 +8,14 @@ from pathlib import Path
 
 from jaxpost.files._table import Table
 
+DRAFTS = ".jaxpost-*.part"
+
 
 def as_json(table: Table) -> str:
     """One key on each line, with fractions as strings."""
-    lines = (f'  "{key}": {json.dumps(value, default=str)}' for key, value in table.items())
+    lines = (
+        f"  {json.dumps(key)}: {json.dumps(value, default=str)}" for key, value in table.items()
+    )
     return "{\n" + ",\n".join(lines) + "\n}"
 
 
@@ -30,10 +34,13 @@ def check_writable(name: str, path: Path, suffixes: tuple[str, ...]) -> None:
         raise ValueError(f"{name} names {path}, which you have no permission to write")
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file in one step, so that it holds either all of the old content or the new."""
+def write_whole(path: Path, content: bytes, *, replace: bool = True) -> None:
+    """Write under a hidden name, sync and rename, so that `path` is never seen half written.
+
+    Without `replace`, a file that is there already raises `FileExistsError`.
+    """
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
             file.write(content)
@@ -41,7 +48,7 @@ def write_whole(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
+        (os.replace if replace else os.link)(draft, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:

@@ -15,7 +15,7 @@ class Certificate:
     exact: Table
     """The problem as a problem file states it, with every number a `Fraction`."""
     modes: tuple[int, ...]
-    """Every mode below n_max."""
+    """Every mode of ψ(0), …, ψ(n_max)."""
     proved: bool
     """Whether the fields here are proved. If not, `modes` is numerical only."""
     all_n: bool = False

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
@@ -25,14 +26,15 @@ def certify(
     prior: AbstractPrior,
     theta0: ArrayLike,
     theta1: ArrayLike,
-    n_max: int,
+    n_max: ArrayLike,
     *,
     log_concavity: bool = True,
 ) -> Certificate:
     """Prove the modes of one problem up to n_max, and if possible that there are no others.
 
     Each float stands for the shortest decimal or fraction that rounds to it, such as 17/20 for
-    0.85. A problem of a kind that has no proof gets a certificate that is not `proved`.
+    0.85. Families and priors hold floats, so give `certify_table` any fractions of over 15 digits.
+    A problem of a kind that has no proof gets a certificate that is not `proved`.
 
     Parameters
     ----------
@@ -62,6 +64,10 @@ def certify(
     values = problem.family, problem.prior, *np.where(np.isnan(atoms), thetas, atoms), last
     keys = "family", "prior", "theta0", "theta1", "n_max"
     table = {key: describe(key, value) for key, value in zip(keys, values, strict=True)}
+    # Families and priors hold floats, but a θ that is given exactly can stay so.
+    for key, theta, atom in zip(keys[2:], (theta0, theta1), atoms, strict=False):
+        if isinstance(theta, Fraction) and np.isnan(atom):
+            table[key] = theta
     return certify_table(table, log_concavity=log_concavity)
 
 
@@ -70,11 +76,12 @@ def checked(table: Table) -> Table:
     exact = parse_problem(table)
     enforce(expectation.Problem.of(*build_problem(exact)[:4]).requirements())
     whole("n_max", exact["n_max"])
+    expectation.as_n_max(exact["n_max"])
     return exact
 
 
-def certify_table(table: Table, *, log_concavity: bool) -> Certificate:
-    """`certify` for the table of a problem file, whose numbers are exact as they stand."""
+def certify_table(table: Table, *, log_concavity: bool = True) -> Certificate:
+    """`certify` for a dict laid out like a problem file. Its fractions and strings stay exact."""
     exact = checked(table)
     try:
         certificate, signs = prove(exact, log_concavity)
@@ -116,21 +123,24 @@ def extend(
     from jaxpost.proof._decrease import decreasing_from
     from jaxpost.proof._signs import modes_of
 
-    bound, missed, reason = None, None, ""
+    bound, missed, is_covered, reason = None, None, False, ""
     try:
         bound = decreasing_from(Model.of(certificate.exact))
-        if bound > max(REACH, certificate.exact["n_max"]):
-            raise NoProofError(f"the theorem's N = {bound:,} is beyond the reach of {REACH:,}")
-        look_until = bound + 1
+        is_covered = bound <= max(REACH, certificate.exact["n_max"])
+        reason = (
+            "" if is_covered else f"the theorem's N = {bound:,} is beyond the reach of {REACH:,}"
+        )
     except NoProofError as error:
         reason = str(error)
     try:
-        modes = modes_of(itertools.islice(signs, look_until))
+        modes = modes_of(
+            itertools.islice(signs, bound + 1 if bound is not None and is_covered else look_until)
+        )
         missed = next(itertools.islice(modes, certificate.count, None), None)
     except NoProofError as error:
-        reason = str(error)
+        is_covered, reason = False, str(error)
     reason = reason if missed is None else f"there is another mode at n = {missed}"
-    changes = {"all_n": not reason, "reason": reason, "decreasing_from": bound}
+    changes = {"all_n": is_covered and missed is None, "reason": reason, "decreasing_from": bound}
     return dataclasses.replace(certificate, **changes), missed
 
 

@@ -79,7 +79,8 @@ def decreasing_from(model: Model) -> int:
         )
     if (alpha, beta) == (min(weights), max(weights)):
         return 0
-    with ctx.workprec(_BITS):
+    # An atom may lie within a few parts in its denominator of another, or of 1.
+    with ctx.workprec(_BITS + 2 * max(atom.denominator for atom in weights).bit_length()):
         mirrored = {1 - atom: weight for atom, weight in weights.items()}
         sides = _right_side(weights, alpha, beta), _right_side(mirrored, 1 - beta, 1 - alpha)
 

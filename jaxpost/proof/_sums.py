@@ -38,7 +38,13 @@ def _rising(x: Number, k: int) -> Number:
 
 
 def _trial_terms(model: Model, trials: int, number: Callable[[Fraction | int], Number]) -> Terms:
-    """Every factor depends on the successes alone, the failures alone, or their sum."""
+    """With k successes and j failures in s trials,
+
+    t(k) = s! · (θ0 θ1)^k / k! · ((1 − θ0)(1 − θ1))^j / j! / M(k).
+
+    An atom x adds w · x^k · (1 − x)^j to M, and a Beta density adds w · (a)_k · (b)_j / (a + b)_s.
+    So every factor depends on k alone, on j alone, or on s alone.
+    """
 
     def side(atoms: list[Fraction], shapes: list[Fraction], product: Fraction) -> Callable:
         bases, starts, top = [*map(number, atoms)], [*map(number, shapes)], number(product)
@@ -57,13 +63,13 @@ def _trial_terms(model: Model, trials: int, number: Callable[[Fraction | int], N
 
     def terms(n: int) -> Callable[[int], Number]:
         size = n * trials
-        orders = _rising(number(1), size)
+        factorial = _rising(number(1), size)
         weights = atom_weights + [number(w) / _rising(number(a + b), size) for w, a, b in betas]
 
         def term(k: int) -> Number:
             (up, ups), (down, downs) = successes(k), failures(size - k)
             marginal = sum(map(operator.mul, weights, map(operator.mul, ups, downs)))
-            return orders * up * down / marginal
+            return factorial * up * down / marginal
 
         return term
 
@@ -94,7 +100,9 @@ def support(model: Model, n: int) -> tuple[int, int | None]:
     """The first and the last k whose term is not 0. Poisson counts have no last."""
     thetas = model.theta0, model.theta1
     size = None if model.trials is None else n * model.trials
-    return size if size and 1 in thetas else 0, 0 if n == 0 or 0 in thetas else size
+    first = size if size and 1 in thetas else 0
+    last = 0 if n == 0 or 0 in thetas else size
+    return first, last
 
 
 def _log_concave_sum(term: Callable[[int], arb], first: int, last: int | None, bits: int) -> arb:

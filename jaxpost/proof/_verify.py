@@ -72,5 +72,5 @@ def _list_faults(claims: dict[str, list[int]], proof: Certificate) -> Iterator[t
             elif n >= proof.exact["n_max"]:
                 fault = f"only n below n_max = {proof.exact['n_max']} can be listed"
             else:
-                fault = f"it is listed, but is not {thing}"
+                fault = f"it is listed, but is not {thing} of psi(0), ..., psi(n_max)"
             yield n, f"{key} is wrong at n = {n}: {fault}."

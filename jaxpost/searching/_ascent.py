@@ -18,6 +18,7 @@ from jaxpost.searching._space import Space
 STEPS = 40
 _ANNEALING = 0.2
 _DAMPING = 0.2
+_TYPICAL_STEPS = 100
 
 
 class Ascent(NamedTuple):
@@ -80,8 +81,15 @@ def _whitening(objective: Objective, curve: Array, slopes: Array) -> Array:
     if objective.features is None:
         return jnp.eye(len(slopes))
     moves = jnp.nan_to_num(jax.vmap(jax.linearize(objective.features, curve)[1])(slopes))
-    sizes, axes = jnp.linalg.eigh(moves @ moves.T / 100)
-    return axes * lax.rsqrt(jnp.maximum(sizes, 0.0) + _DAMPING)
+    metric = moves @ moves.T / _TYPICAL_STEPS + _DAMPING * jnp.eye(len(slopes))
+
+    # Gram–Schmidt, because batched LAPACK calls from two threads can deadlock XLA's pool.
+    def orthogonalise(i: Array, axes: Array) -> Array:
+        axis = axes[i] * lax.rsqrt(axes[i] @ metric @ axes[i])
+        overlaps = jnp.where(jnp.arange(len(axes)) > i, axes @ (metric @ axis), 0.0)
+        return (axes - overlaps[:, None] * axis).at[i].set(axis)
+
+    return lax.fori_loop(0, len(slopes), orthogonalise, jnp.eye(len(slopes))).T
 
 
 def _locate(space: Space, restart: _Restart) -> Array:
@@ -95,9 +103,15 @@ def _step(
 
     objective, point = ascent.objective, _locate(ascent.space, restart)
     softness = restart.softness * _ANNEALING ** (index / (STEPS - 1))
+    frame = lax.cond(
+        index == 0,
+        lambda: restart.frame @ _whitening(objective, curve, slopes),
+        lambda: restart.frame,
+    )
 
     def loss_near(shift: Array, curve: Array, slopes: Array) -> Array:
         """The loss at the point where the curve was computed, right to first order."""
+        # This is 0, but has a derivative, so reverse mode need not enter the kernel's loops.
         change = frame @ (shift - lax.stop_gradient(shift))
         return -objective.smooth(curve + change @ slopes, softness)
 
@@ -106,11 +120,6 @@ def _step(
         moved = _locate(ascent.space, restart._replace(frame=frame, shift=lax.stop_gradient(shift)))
         return loss_near(shift, *(x[0] for x in _linearised(ascent, moved[None], last)))
 
-    frame = lax.cond(
-        index == 0,
-        lambda: restart.frame @ _whitening(objective, curve, slopes),
-        lambda: restart.frame,
-    )
     value, gradient = jax.value_and_grad(loss_near)(restart.shift, curve, slopes)
     gradient = jnp.where(jnp.isfinite(gradient), gradient, 0.0)
     update, state = optax.with_extra_args_support(ascent.optimizer).update(
@@ -158,8 +167,8 @@ def ascend(
     """The best point that each restart visits, and its merit over n ≤ `last`."""
     restarts = _begin_all(ascent, points, strides, softnesses)
     for index in range(STEPS):
-        if should_stop():
-            break
         restarts = _step_all(ascent, restarts, index, last)
         restarts.best_merit.block_until_ready()
+        if should_stop():
+            break
     return restarts.best, restarts.best_merit

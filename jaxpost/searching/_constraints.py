@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxpost import families
-from jaxpost._arrays import ArrayLike, as_real
-from jaxpost._validation import broadcast_batch_shapes, enforce, whole
-from jaxpost.files import Table, describe, intended, number
+from jaxpost._arrays import ArrayLike
+from jaxpost._validation import broadcast_batch_shapes
+from jaxpost.files import Table, describe, exact_number, whole_number
 
 MAX_ATOMS = 32
 MAX_BETAS = 6
@@ -45,29 +45,10 @@ class Constraints(NamedTuple):
         return Fraction(1) - sum(self.floor if held is None else held for held in self.weights)
 
 
-def exact(name: str, value: Any) -> Fraction:
-    """A number as the user meant it."""
-    if not isinstance(value, str | Fraction):
-        real = as_real(name, value)
-        if real.ndim:
-            raise ValueError(f"{name} must be one number, but it has the shape {real.shape}")
-        value = intended(float(real))
-    value = number(name, value)
-    if not isinstance(value, Fraction):
-        raise ValueError(f"{name} must be finite, but it is {value}")
-    as_real(name, value)
-    return value
-
-
-def count(name: str, value: Any, least: int, most: int) -> int:
-    enforce([whole(name, as_real(name, exact(name, value)), least, most)])
-    return int(exact(name, value))
-
-
 def _held(name: str, values: Any) -> list[Held]:
     if np.ndim(values) != 1:
         raise ValueError(f"{name} must be a list, with None for each free value")
-    return [None if x is None else exact(f"{name}[{i}]", x) for i, x in enumerate(values)]
+    return [None if x is None else exact_number(f"{name}[{i}]", x) for i, x in enumerate(values)]
 
 
 def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fraction]:
@@ -75,7 +56,7 @@ def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fract
     if given is not None:
         ends = _held("atom_range", given)
     elif isinstance(family, families.Normal):
-        ends = [sign * _DEFAULT_SIGMAS * exact("sigma", family.sigma) for sign in (-1, 1)]
+        ends = [sign * _DEFAULT_SIGMAS * exact_number("sigma", family.sigma) for sign in (-1, 1)]
     else:
         ends = [Fraction(space.low), Fraction(min(space.high, _DEFAULT_HIGH))]
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
@@ -114,17 +95,17 @@ def _weights(given: Any, size: int, floor: Fraction) -> list[Held]:
     return list(weights)
 
 
-def _roles(places: list[Held], thetas: Sequence[Held], seated: int) -> list[tuple[int, int]]:
-    """Seat the first `seated` of θ0 and θ1 on components, holding `places` where they are held."""
-    seats: list[Sequence[int]] = [[-1], [-1]]
-    for i, theta in enumerate(thetas[:seated]):
+def _seat(places: list[Held], thetas: Sequence[Held]) -> tuple[list[Held], list[tuple[int, int]]]:
+    """The places with these θ held among them, and the pairs of roles that are left."""
+    places, seats = list(places), [[-1], [-1]]
+    for i, theta in enumerate(thetas):
         if theta is not None and theta not in places:
             if None not in places:
                 raise ValueError(f"theta{i} must be an atom, but all are held at other values")
             places[places.index(None)] = theta
-        seats[i] = range(len(places)) if theta is None else [places.index(theta)]
-    may_share = None not in thetas or not seated
-    return [(i, j) for i, j in itertools.product(*seats) if i != j or may_share]
+        seats[i] = [*range(len(places))] if theta is None else [places.index(theta)]
+    may_share = None not in thetas
+    return places, [(i, j) for i, j in itertools.product(*seats) if i != j or may_share]
 
 
 def constrain(
@@ -147,13 +128,18 @@ def constrain(
     is_beta = betas is not None
     name, given = ("betas", betas) if is_beta else ("atoms", 3 if atoms is None else atoms)
     limits = (1, MAX_BETAS) if is_beta else (2, MAX_ATOMS)
-    size = count(f"the number of {name}", np.size(given) if np.ndim(given) else given, *limits)
+    size = whole_number(
+        f"the number of {name}", np.size(given) if np.ndim(given) else given, *limits
+    )
     places: list[Held] = _held(name, given) if np.ndim(given) else [None] * size
     if is_beta and not isinstance(family, families.Bernoulli | families.Binomial):
         raise ValueError("Beta priors are searched for Bernoulli and binomial data only")
 
-    theta0, theta1 = (None if x is None else exact(f"theta{i}", x) for i, x in enumerate(thetas))
-    roles = _roles(places, (theta0, theta1), 0 if size == 1 else 1 if free_theta1 else 2)
+    theta0, theta1 = (
+        None if x is None else exact_number(f"theta{i}", x) for i, x in enumerate(thetas)
+    )
+    seated = () if size == 1 else (theta0,) if free_theta1 else (theta0, theta1)
+    places, roles = _seat(places, seated)
     low, high = _range(family, atom_range)
     held = [place for place in places if place is not None]
     if not is_beta and len(set(held)) < len(held):
@@ -165,12 +151,12 @@ def constrain(
             raise ValueError(
                 f"{label} must be within the family's range {family.space}, but it is {value}"
             )
-        if value in held and atom_range is not None and not low <= value <= high:
+        if atom_range is not None and not low <= value <= high:
             raise ValueError(f"{label} must be within atom_range, {low} to {high}, not {value}")
         if value in held and is_beta and value in (0, 1):
             raise ValueError(f"{label} is the mean of a Beta density, so it cannot be {value}")
 
-    floor = exact("min_weight", min_weight)
+    floor = exact_number("min_weight", min_weight)
     table = describe("family", family)
     shares = _weights(weights, size, floor)
     return Constraints(

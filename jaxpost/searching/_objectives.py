@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
+from jaxpost.expectation import later_gains, rebound
 from jaxpost.files import check_name, fold_name
 
 _NOISE = 1e-10
@@ -62,19 +63,13 @@ def _bounded_slopes(log_psi: Array) -> Array:
     return jnp.arctan(_slopes(log_psi))
 
 
-def _later_gains(log_psi: Array) -> Array:
-    """For each n from 1, how far ψ climbs above ψ(n) afterwards."""
-    psi = jnp.exp(jnp.where(jnp.isnan(log_psi), -jnp.inf, log_psi))[1:]
-    return lax.cummax(psi, reverse=True) - psi
-
-
 def _rebound(log_psi: Array) -> Array:
     steps, _, noise = _steps(log_psi)
-    return jnp.where(steps < -noise, _later_gains(log_psi), 0.0).max()
+    return rebound(log_psi, steps < -noise)
 
 
 def _soft_rebound(log_psi: Array, softness: Array) -> Array:
-    return ((1 - _rises(log_psi, softness / 10)) * _later_gains(log_psi)).max()
+    return ((1 - _rises(log_psi, softness / 10)) * later_gains(log_psi)[1:]).max()
 
 
 def _convexity(log_psi: Array) -> Array:

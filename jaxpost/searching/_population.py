@@ -19,6 +19,8 @@ _FINALISTS = 64
 _BASIN = 0.15
 _RANDOM_ROUNDS = 2
 _RANDOM_SHARE = 0.25
+_RUNNERS_UP = 4
+_STRIDES, _SOFTNESSES = (0.2, 2.7), (0.2, 0.8)
 _SCREENING = 16
 _GROUP = 128
 _GPU_FACTOR = 64
@@ -96,6 +98,14 @@ def _horizon(space: Space, leaders: np.ndarray, n_max: int) -> int:
     return min(int(1.25 * final[-1]) + 16, n_max) if is_mode.sum(axis=1).max() > 3 else n_max
 
 
+def _starts(
+    ascent: Ascent, rng: np.random.Generator, leaders: np.ndarray, count: int
+) -> np.ndarray:
+    fresh = _screened(ascent, rng, int(_RANDOM_SHARE * count) if len(leaders) else count)
+    ranks = (len(leaders) * rng.random(count - len(fresh)) ** 2).astype(int)
+    return np.vstack([fresh, ascent.space.mutate(rng, leaders[ranks])])
+
+
 def evolve(
     ascent: Ascent,
     effort: Effort,
@@ -103,40 +113,31 @@ def evolve(
     seeds: np.ndarray | None,
     should_stop: Callable[[], bool],
 ) -> Iterator[Standings]:
-    """The standings after each round, without end. `seeds` are points to begin from."""
+    """The standings after each round, without end. `seeds` are the first round's starts."""
     space, objective, n_max = ascent.space, ascent.objective, ascent.length - 1
-    count = effort.tiles * effort.restarts
-    leaders = space.sample(rng, 0)
-    merits, standings, last = np.zeros(0), Standings(-np.inf, leaders), min(n_max, SHORT_N)
+    leaders, merits = space.sample(rng, 0), np.zeros(0)
+    standings = Standings(-np.inf, leaders)
+    # Modes come early, so their ascent looks no further than it needs to.
+    horizon = min(n_max, SHORT_N) if objective is MODES else n_max
     for index in itertools.count():
-        # Modes come early, so their ascent looks no further than it needs to.
-        last = last if objective is MODES else n_max
-        short = objective is MODES and last <= SHORT_N < n_max
-        compiled = ascent._replace(length=SHORT_N + 1) if short else ascent
-
-        if seeds is None and index < _RANDOM_ROUNDS:
-            points = _screened(compiled, rng, count)
-        elif seeds is not None and index == 0:
+        fitted = ascent._replace(length=SHORT_N + 1) if horizon <= SHORT_N < n_max else ascent
+        parents = leaders if index >= _RANDOM_ROUNDS or seeds is not None else leaders[:0]
+        if index == 0 and seeds is not None:
             points = seeds
         else:
-            fresh = _screened(compiled, rng, int(_RANDOM_SHARE * count))
-            ranks = (len(leaders) * rng.random(count - len(fresh)) ** 2).astype(int)
-            points = np.vstack([fresh, space.mutate(rng, leaders[ranks])])
-        strides, softnesses = np.exp(rng.uniform((-1.5, -1.7), (1.0, -0.2), (count, 2))).T
-        found, found_merits = _ascend_tiles(
-            compiled, effort, (points, strides, softnesses), last, should_stop
-        )
+            points = _starts(fitted, rng, parents, effort.tiles * effort.restarts)
+        found, found_merits = _ascend_tiles(fitted, effort, rng, points, horizon, should_stop)
 
         pool, merits = np.vstack([leaders, found]), np.append(merits, found_merits)
         kept = _best_of_basins(space.landmarks(pool), merits)
-        # New points that tie with the best are scored too, since they may be easier to prove.
-        ties = len(leaders) + np.argsort(-found_merits, kind="stable")[:4]
-        entrants = pool[np.union1d(kept[kept >= len(leaders)], ties)]
+        # The round's best are scored even if they lead no basin, since they may be easier to prove.
+        runners_up = len(leaders) + np.argsort(-found_merits, kind="stable")[:_RUNNERS_UP]
+        entrants = pool[np.union1d(kept[kept >= len(leaders)], runners_up)]
         leaders, merits = pool[kept], merits[kept]
         scores = true_scores(space.problem(space.values(entrants)), objective, n_max)
         standings = _updated(standings, entrants, scores)
         if objective is MODES:
-            last = _horizon(space, leaders, n_max)
+            horizon = _horizon(space, leaders, n_max)
         yield standings
 
 
@@ -149,13 +150,20 @@ def _updated(standings: Standings, entrants: np.ndarray, scores: np.ndarray) -> 
 def _ascend_tiles(
     ascent: Ascent,
     effort: Effort,
-    starts: tuple[np.ndarray, np.ndarray, np.ndarray],
-    last: int,
+    rng: np.random.Generator,
+    points: np.ndarray,
+    horizon: int,
     should_stop: Callable[[], bool],
 ) -> tuple[np.ndarray, np.ndarray]:
+    # No one stride or softness suits every basin, so each restart draws its own.
+    strides, softnesses = (
+        np.exp(rng.uniform(*np.log(ends), len(points))) for ends in (_STRIDES, _SOFTNESSES)
+    )
+
     def tile(i: int, _: object) -> tuple[slice, tuple[Array, Array]]:
         rows = slice(i * effort.restarts, (i + 1) * effort.restarts)
-        points, strides, softnesses = (x[rows] for x in starts)
-        return rows, ascend(ascent, points, strides, softnesses, last, should_stop)
+        return rows, ascend(
+            ascent, points[rows], strides[rows], softnesses[rows], horizon, should_stop
+        )
 
-    return write_blocks(tile, effort.tiles, (np.empty_like(starts[0]), np.empty(len(starts[0]))))
+    return write_blocks(tile, effort.tiles, (np.empty_like(points), np.empty(len(points))))

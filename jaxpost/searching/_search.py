@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, require_x64
+from jaxpost._progress import progress_bar
 from jaxpost.families import AbstractFamily, Bernoulli
-from jaxpost.files import DEFAULT_N_MAX, ProblemFile, read_problem
+from jaxpost.files import DEFAULT_N_MAX, ProblemFile, exact_number, whole_number
 from jaxpost.proof import Certificate, certify_table, theorem_bound
 from jaxpost.searching._ascent import Ascent, default_optimizer
-from jaxpost.searching._constraints import constrain, count, exact
+from jaxpost.searching._budget import Budget, ending_on_interrupt
+from jaxpost.searching._constraints import constrain
 from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, Objective, as_objective
 from jaxpost.searching._population import Effort, evolve, true_scores
 from jaxpost.searching._rounding import Rounding
 from jaxpost.searching._space import Space, Values
-from jaxpost.searching._start import points_near
-from jaxpost.searching._watch import Budget, ending_on_interrupt, progress_bar
+from jaxpost.searching._start import Start, points_near
 
 DEFAULT_MIN_WEIGHT = Fraction(1, 3001)
 MAX_N_MAX = 10_000
@@ -90,20 +91,25 @@ def search(
     optimizer
         Any optax optimiser. It takes 40 steps for each restart.
     start
-        A problem, certificate or file to begin from. It may have fewer components.
+        A problem, certificate or file to begin from. It gives the default family and number of
+        components; any more are drawn at random.
     seed
         With the same arguments on the same machine, it fixes the result, unless time runs out.
     rounds, seconds
-        The search ends with whichever is used up first. The proof comes on top.
+        The search ends with whichever is used up first. Compiling and proving come on top.
     progress
         Whether to show the best score so far on standard error.
     """
     require_x64()
-    family = Bernoulli() if family is None else family
+    known = None if start is None else Start.of(start)
+    if family is None:
+        family = known.family if known else Bernoulli()
+    if known and atoms is None and betas is None:
+        atoms, betas = known.counts
     rules = constrain(
         family, atoms, betas, weights, (theta0, theta1), free_theta1, min_weight, atom_range
     )
-    n_max = count("n_max", n_max, 3, MAX_N_MAX)
+    n_max = whole_number("n_max", n_max, 3, MAX_N_MAX)
     space, goal = Space(rules), as_objective(objective, n_max)
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(
@@ -112,35 +118,36 @@ def search(
     ascent = Ascent(space, goal, optimizer or default_optimizer(), n_max + 1)
     effort = Effort.of(ascent)
     budget = _budget(rounds, seconds, effort)
-    rng, seeds = np.random.default_rng(count("seed", seed, 0, 2**53 - 1)), None
-    if start is not None:
-        start = read_problem(start) if isinstance(start, str | Path) else start
-        start = start.problem if isinstance(start, Certificate) else start
-        seeds = points_near(space, start, rng, effort.tiles * effort.restarts)
+    rng = np.random.default_rng(whole_number("seed", seed, 0, 2**53 - 1))
+    seeds = points_near(space, known, rng, effort.tiles * effort.restarts) if known else None
 
-    with ending_on_interrupt(budget), progress_bar(budget, goal.name, progress) as report:
-        evolution = evolve(ascent, effort, rng, seeds, budget.is_over)
+    with ending_on_interrupt(budget), progress_bar(progress) as report:
+        evolution, best = evolve(ascent, effort, rng, seeds, budget.is_over), -math.inf
         while True:
-            best, finalists = next(evolution)
+            standings = next(evolution)
+            if not math.isfinite(standings.score):
+                where = "at one problem" if standings.score > 0 else "or NaN at every problem tried"
+                raise ValueError(f"the objective must be finite, but is {standings.score} {where}")
             budget.rounds_done += 1
+            text = f"round {budget.rounds_done}, best {goal.name}: {standings.score:.4g}"
+            # A bar that is full would stop its clock before the proof.
+            report(min(budget.spent(), 0.99), text, standings.score > best)
+            best = standings.score
             if budget.is_over():
                 break
-            report("searching", best)
-        if not math.isfinite(best):
-            raise ValueError(f"the objective's best value is {best}, but it must be finite")
-        report("proving", best)
-        certificate, score = _settle(space, goal, finalists, n_max)
-        report("done", score)
+        report(0.99, f"{text}; rounding and proving", False)
+        certificate, score = _settle(space, goal, standings.finalists, n_max)
+        report(1, text, False)
     outcome = {"score": score, "rounds": budget.rounds_done, "interrupted": budget.interrupted}
     return Find(**vars(certificate), **outcome)
 
 
 def _budget(rounds: ArrayLike, seconds: ArrayLike, effort: Effort) -> Budget:
-    limit = math.inf if seconds is None else float(exact("seconds", seconds))
+    limit = math.inf if seconds is None else float(exact_number("seconds", seconds))
     if limit <= 0:
         raise ValueError(f"seconds must be positive, but it is {seconds}")
     if rounds is not None:
-        return Budget(count("rounds", rounds, 1, 10**9), limit)
+        return Budget(whole_number("rounds", rounds, 1, 10**9), limit)
     return Budget(effort.rounds if seconds is None else math.inf, limit)
 
 

@@ -1,37 +1,68 @@
 """Points near a problem that is already known."""
 
+from pathlib import Path
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from jaxpost import priors
-from jaxpost.files import ProblemFile
+from jaxpost._validation import broadcast_batch_shapes
+from jaxpost.expectation import Problem
+from jaxpost.families import AbstractFamily
+from jaxpost.files import describe, read_problem
+from jaxpost.proof import Certificate
 from jaxpost.searching._space import Space, Values
 
 
-def read_start(space: Space, start: ProblemFile) -> tuple[Values, list[int]]:
-    """Its numbers, and the components that are nearest to θ0 and θ1."""
-    _, prior, theta0, theta1, *_ = start
-    parts = prior.components if isinstance(prior, priors.Mixture) else [prior]
-    betas = [(part.a, part.b) for part in parts if isinstance(part, priors.Beta)]
-    if space.constraints.is_beta and len(betas) == len(parts):
-        a, b = np.array(betas).T
-        places, weights, concentrations = a / (a + b), getattr(prior, "weights", np.ones(1)), a + b
-    elif not space.constraints.is_beta and isinstance(prior, priors.Discrete):
-        places, weights, concentrations = prior.atoms, prior.weights, np.zeros(0)
-    else:
-        wanted = "Beta densities" if space.constraints.is_beta else "atoms"
-        raise ValueError(f"start must have a prior of {wanted} alone, like those searched")
-    if places.ndim != 1 or weights.ndim != 1 or len(places) > space.size:
-        raise ValueError(f"start must be one problem with at most {space.size} components")
-    thetas = np.array([theta0, theta1], float)
-    nearest = abs(places - thetas[:, None]).argmin(axis=1).tolist()
-    return Values(places, weights / weights.sum(), concentrations, thetas), nearest
+class Start(NamedTuple):
+    family: AbstractFamily
+    values: Values
+
+    @staticmethod
+    def of(start: Any) -> "Start":
+        """From a file, a certificate, or the arguments of `modes`."""
+        start = read_problem(start) if isinstance(start, str | Path) else start
+        start = start.problem if isinstance(start, Certificate) else start
+        if not isinstance(start, tuple | list) or len(start) < 4:
+            raise ValueError(f"start must be a problem, a certificate or a file, not {start!r:.80}")
+        problem = Problem.of(*start[:4])
+        if broadcast_batch_shapes(problem):
+            raise ValueError("start must be one problem, not a batch")
+        prior = problem.prior
+        parts = prior.components if isinstance(prior, priors.Mixture) else [prior]
+        betas = [(part.a, part.b) for part in parts if isinstance(part, priors.Beta)]
+        if len(betas) == len(parts):
+            a, b = np.array(betas).T
+            places, weights, concentrations = (
+                a / (a + b),
+                getattr(prior, "weights", np.ones(1)),
+                a + b,
+            )
+        elif isinstance(prior, priors.Discrete):
+            places, weights, concentrations = prior.atoms, prior.weights, np.zeros(0)
+        else:
+            raise ValueError("start must have a prior of atoms alone, or of Beta densities alone")
+        thetas = np.array([problem.theta0, problem.theta1])
+        return Start(
+            problem.family, Values(places, weights / weights.sum(), concentrations, thetas)
+        )
+
+    @property
+    def counts(self) -> tuple[int | None, int | None]:
+        """As the arguments `atoms` and `betas`."""
+        size = len(self.values.places)
+        return (None, size) if len(self.values.concentrations) else (size, None)
 
 
-def points_near(
-    space: Space, start: ProblemFile, rng: np.random.Generator, count: int
-) -> np.ndarray:
+def points_near(space: Space, start: Start, rng: np.random.Generator, count: int) -> np.ndarray:
     """Copies of `start`, moved inside the constraints. Components that it lacks are drawn."""
-    (places, weights, concentrations, thetas), nearest = read_start(space, start)
+    places, weights, concentrations, thetas = start.values
+    if describe("family", start.family) != space.constraints.family:
+        raise ValueError("start must have the family that is searched")
+    if space.constraints.is_beta != bool(len(concentrations)) or len(places) > space.size:
+        kind = "Beta densities" if space.constraints.is_beta else "atoms"
+        raise ValueError(f"start must have a prior of {kind}, at most {space.size} of them")
+    nearest = abs(places - thetas[:, None]).argmin(axis=1).tolist()
     rules, points = space.constraints, space.sample(rng, count)
     logits = space.split(points)
 

@@ -79,6 +79,10 @@ def test_figure_2_has_exactly_8_modes():
     assert (pairs.all_n, pairs.decreasing_from) == (True, -(-proof.decreasing_from // 2))
 
 
+def test_an_atom_very_near_an_edge():
+    assert jp.certify(COIN, priors.Discrete([1e-200, 0.2, 0.5], [1, 1, 1]), 0.2, 0.5, 30).all_n
+
+
 @pytest.mark.parametrize(
     ("atoms", "weights", "theta1", "reason"),
     [

@@ -155,6 +155,16 @@ def test_certainty_at_an_edge_decays_geometrically():
     assert (proof.proved, proof.ties, proof.not_log_concave) == (True, (), ())
 
 
+def test_a_long_fraction_for_theta_stays_exact():
+    atoms, weights = (
+        [Fraction(1, 7), Fraction(5, 11), Fraction(12, 13)],
+        [1000003, 2000003, 3000019],
+    )
+    mean = np.dot(atoms, weights) / sum(weights)
+    proof = jp.certify(COIN, priors.Discrete(atoms, weights), atoms[0], mean, 5)
+    assert (proof.exact["theta1"], proof.ties, proof.modes) == (mean, (0,), ())
+
+
 def test_floats_stand_for_what_was_typed():
     prior = priors.Discrete([0.1 + 0.2, 1 / 3, 0.123456789], [1 / 3001, 1e-60, 5])
     exact = jp.certify(COIN, prior, 1 / 3, np.nextafter(0.123456789, 1), 3).exact

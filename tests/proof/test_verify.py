@@ -79,6 +79,9 @@ def test_false_claims(verify, changes, message):
         ({"modes": [2.5]}, "modes[0] must be a whole number"),
         ({"modes": 8}, "modes must be a list"),
         ({"all_n": "yes"}, "all_n must be true or false"),
+        ({"n_max": "1e12"}, "n_max must be a whole number from 0 to"),
+        ({"prior": {"kind": "mixture", "components": {"a": 1}, "weights": [1]}}, "must be a list"),
+        ({"prior": "beta:1e-5000,1"}, "a holds a number below"),
         ({"mode_count": 9}, "unknown key"),
         # Each of these is valid once it is rounded to floats.
         ({"theta0": "0.20000000000000000001"}, "theta0 must be exactly the atom 1/5"),
@@ -96,7 +99,7 @@ def test_bad_files(verify, changes, message):
 def test_certify_writes_what_verify_reads(run, tmp_path):
     code, out, _ = run("certify --out proof.json", ROOT / "examples" / "figure2.toml")
     assert code == 0
-    assert "8 modes for all n, at n = 2, 4, 6, 11, 13, 15, 17, 19." in out
+    assert "8 modes over all n, at n = 2, 4, 6, 11, 13, 15, 17, 19." in out
     saved = json.loads((tmp_path / "proof.json").read_text())
     assert saved.items() >= FIGURE_2.items()
     assert json.loads(jp.verify(tmp_path / "proof.json").to_json()) == saved

@@ -3,6 +3,8 @@
 import json
 import math
 import signal
+import subprocess
+import sys
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -21,7 +23,7 @@ def test_from_one_command_to_a_checked_record(run, tmp_path):
     words = "search --atoms 3 --min-weight 1/3001 --n-max 200 --seed 0 --rounds 25 --out found.json"
     code, out, err = run(words)
     assert code == 0
-    assert "15 modes for all n" in out
+    assert "15 modes over all n" in out
     assert "best modes: 15" in err
 
     found = json.loads((tmp_path / "found.json").read_text())
@@ -44,6 +46,13 @@ def test_a_seed_fixes_the_result(compilations):
     assert jp.search(seed=1, rounds=3) == first
     assert not compilations
     assert jp.search(seed=2, rounds=3).exact != first.exact
+
+
+def test_many_atoms_on_several_threads():
+    """In a process of its own, because the fault to catch is a deadlock."""
+    words = ["-m", "jaxpost", "search", "--atoms", "7", "--n-max", "60", "--rounds", "4", "--json"]
+    done = subprocess.run([sys.executable, *words], capture_output=True, timeout=400, check=True)
+    assert len(json.loads(done.stdout)["modes"]) >= 20
 
 
 def test_a_start_is_never_made_worse():
@@ -73,8 +82,11 @@ def test_ctrl_c_saves_the_best_so_far(stage, run, monkeypatch, tmp_path):
 
     is_early = stage == "evolve"
     monkeypatch.setattr(_search, stage, interrupted_evolve if is_early else interrupted_certify)
+    if is_early:
+        (tmp_path / "found.json").write_text("older")
     assert run(f"search --rounds {10**6 if is_early else 2} --out found.json")[0] == 130
-    assert jp.verify(tmp_path / "found.json").count >= 8
+    assert jp.verify(tmp_path / f"found{'-interrupted-1' * is_early}.json").count >= 8
+    assert ((tmp_path / "found.json").read_text() == "older") == is_early
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

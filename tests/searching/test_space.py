@@ -14,7 +14,7 @@ from jaxpost.searching._constraints import constrain
 from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, REBOUND
 from jaxpost.searching._rounding import Rounding
 from jaxpost.searching._space import Space
-from jaxpost.searching._start import points_near
+from jaxpost.searching._start import Start, points_near
 
 COIN = families.Bernoulli()
 DEFAULTS = {"family": COIN, "atoms": None, "betas": None, "weights": None, "thetas": (None, None)}
@@ -93,7 +93,7 @@ def test_an_intended_number_rounds_back(rng):
 
 
 def test_a_start_is_kept_and_grown(rng):
-    start = COIN, priors.Discrete([0.2, 0.5, 0.85], [2000, 1, 1000]), 0.5, 0.85, 40
+    start = Start.of((COIN, priors.Discrete([0.2, 0.5, 0.85], [2000, 1, 1000]), 0.5, 0.85))
     same = space_of(atoms=[None, None, 0.5])
     values = same.values(points_near(same, start, rng, 1)[0])
     np.testing.assert_allclose(values.places, [0.2, 0.85, 0.5])
@@ -144,7 +144,12 @@ def test_the_objectives_by_their_definitions():
         ({"seconds": 0}, "seconds must be positive"),
         ({"rounds": 0}, "rounds must be"),
         ({"seed": -1}, "seed must be"),
-        ({"start": (COIN, priors.Beta(1, 1), 0.5, 0.5)}, "start must have a prior of atoms"),
+        ({"atoms": 3, "start": (COIN, priors.Beta(1, 1), 0.5, 0.5)}, "a prior of atoms, at most 3"),
+        (
+            {"family": families.Binomial(2), "start": (COIN, priors.Beta(1, 1), 0.5, 0.5)},
+            "the family",
+        ),
+        ({"theta1": 0.9, "free_theta1": True, "atom_range": (0, 0.5)}, "within atom_range"),
     ],
 )
 def test_impossible_constraints_are_refused_before_any_work(given, message, compilations):

@@ -1,0 +1,6 @@
+"""Grids of problems that outgrow memory and one machine. Arrow and xarray load only when used."""
+
+from jaxpost.scanning._reading import open_scan, problem_at, table_at
+from jaxpost.scanning._scan import Estimate, ScanResult, estimate_scan, scan
+
+__all__ = ["Estimate", "ScanResult", "estimate_scan", "open_scan", "problem_at", "scan", "table_at"]

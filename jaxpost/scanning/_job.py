@@ -1,0 +1,163 @@
+"""Computing one chunk, which any worker can do without seeing the folder."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import Array, broadcasting
+from jaxpost.expectation import examine, on_cpu, on_host
+from jaxpost.files import Table
+from jaxpost.scanning._chunk import LEADERS, Tally, schema, seal
+from jaxpost.scanning._columns import MISSING, Column, own_column
+from jaxpost.scanning._layout import Layout
+from jaxpost.scanning._points import NO_VALUE, OK, block_of, outline
+from jaxpost.scanning._spec import Spec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+
+class StoppedError(Exception):
+    """A chunk was abandoned."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """Jobs with one manifest are equal, so a worker compiles once however often it is sent one."""
+
+    spec: Spec
+    layout: Layout
+    functions: dict[str, Callable[[Array], Array]]
+
+    def manifest(self) -> Table:
+        return {
+            "format_version": FORMAT_VERSION,
+            "spec": self.spec.describe(),
+            "functions": self.spec.functions,
+            "layout": self.layout._asdict(),
+        }
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.manifest()).encode()).hexdigest()[:16]
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.digest == other.digest
+
+    @property
+    def chunks(self) -> int:
+        return self.layout.chunks(self.spec)
+
+    def label(self, chunk: int | str) -> str:
+        return f"{self.digest}/{chunk}"
+
+    def columns(self) -> dict[str, Column]:
+        dtypes = self.spec.dtypes
+        own = {name: own_column(f, dtypes[name]) for name, f in self.functions.items()}
+        return self.spec.named_columns() | own
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _prepare(job: Job, values: dict[str, Array]) -> tuple[Array, ...]:
+    return block_of(job.spec, values, job.layout.shared)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@broadcasting
+def _reduce(job: Job, found: dict[str, Array], status: Array) -> tuple[dict[str, Array], Array]:
+    def compute(column: Column) -> Array:
+        of_curve = functools.partial(column.compute, outline(job.spec)[0].prior)
+        return jax.vmap(of_curve)(*(found[field] for field in column.needs))
+
+    columns = {name: compute(column) for name, column in job.columns().items()}
+    return columns, jnp.where((status == OK) & ~found["valid"], NO_VALUE, status)
+
+
+_examine_on_device = jax.jit(broadcasting(examine), static_argnums=1)
+
+
+def _evaluate(job: Job, values: dict[str, Array]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns and statuses of a block. Only these leave the device."""
+    needs = {field for column in job.columns().values() for field in column.needs}
+    fields, (batch, status, last) = tuple(sorted({"valid", *needs})), _prepare(job, values)
+    if on_cpu():  # The library's own threads use a CPU better than one compiled loop does.
+        last = np.asarray(last)
+        found = on_host(examine, batch, fields, None if last.min() == job.spec.n_max else last)
+    else:
+        found = _examine_on_device(batch, fields, last)
+    return jax.device_get(_reduce(job, found, status))
+
+
+def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
+    """The rows that meet the filter, and a tally of all."""
+    import pyarrow as pa
+
+    spec, layout, texts = job.spec, job.layout, _statuses(job)
+    values = {name: spec.axes[name].at(i) for name, i in layout.indices(spec, block).items()}
+    with jax.enable_x64(True):
+        found, status = _evaluate(job, values)
+    real = layout.unpadded(spec, block)
+    found, status = {name: x[real] for name, x in found.items()}, status[real]
+    is_ok = status == OK
+
+    arrays = {name: layout.spread(name, x)[real] for name, x in values.items()}
+    arrays["status"] = pa.array(texts).take(status)
+    for name, column in job.columns().items():
+        x = found[name]
+        if x.ndim == 2:
+            flat = np.where(is_ok[:, None], x, np.nan).ravel()
+            arrays[name] = pa.FixedSizeListArray.from_arrays(flat, x.shape[1])
+        else:
+            missing = ~is_ok | (x == MISSING) if column.may_be_missing else ~is_ok
+            arrays[name] = pa.array(x.astype(column.dtype, copy=False), mask=missing)
+    rows = spec.selection.filter(pa.table(arrays, schema=schema(spec)))
+
+    scalars = rows.drop_columns("curve") if "curve" in spec.columns else rows
+    return rows, Tally(
+        Counter(_counts(found["modes"][is_ok])),
+        Counter({texts[code]: count for code, count in _counts(status).items()}),
+        int(np.count_nonzero(found["undecided"][is_ok])),
+        len(rows),
+        spec.selection.top(scalars, LEADERS, spec.axes).to_pylist(),
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _statuses(job: Job) -> list[str]:
+    return outline(job.spec)[1]
+
+
+def _counts(values: np.ndarray) -> dict[int, int]:
+    return {value: count for value, count in enumerate(np.bincount(values).tolist()) if count}
+
+
+def gathered(spec: Spec, parts: list["pa.Table"]) -> "pa.Table":
+    """The rows to keep out of several tables."""
+    import pyarrow as pa
+
+    rows, best = pa.concat_tables(parts or [schema(spec).empty_table()]), spec.selection.best
+    return rows if best is None else spec.selection.top(rows, best, spec.axes)
+
+
+def compute_chunk(job: Job, chunk: int, should_stop: Callable[[], bool] = bool) -> bytes:
+    parts, tally = [], Tally()
+    for block in job.layout.blocks(job.spec, chunk):
+        if should_stop():
+            raise StoppedError
+        rows, counted = compute_block(job, block)
+        parts.append(gathered(job.spec, [rows]))
+        tally.add(counted, job.spec)
+    return seal(gathered(job.spec, parts), tally, job.label(chunk))

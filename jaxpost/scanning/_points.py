@@ -1,0 +1,77 @@
+"""From the values of the axes to problems, each with the first requirement that it fails."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import Array, broadcasting
+from jaxpost._validation import enforce, recording, whole
+from jaxpost.expectation import MAX_N_MAX, Batch, Problem
+from jaxpost.files import build_parsed
+from jaxpost.scanning._spec import Spec
+
+OK, NO_VALUE = 0, 1
+_FIRST_STATUSES = "ok", "psi has no value: the marginal is improper or beyond the range of floats"
+
+
+class Point(NamedTuple):
+    problem: Problem
+    n_max: Array
+    status: Array
+
+
+@broadcasting
+def _point(spec: Spec, values: Mapping[str, Array]) -> tuple[Point, list[str]]:
+    """For traced values, so that an invalid point raises nothing. Also the text of each status."""
+    with recording() as checks:
+        *arguments, n_max = build_parsed(spec.problem_with(values))
+        problem = Problem.of(*arguments)
+        enforce(problem.requirements())
+        n_max = n_max if isinstance(spec.problem["n_max"], str) else np.float64(n_max)
+        enforce([whole("n_max", n_max, 0, MAX_N_MAX)])
+    texts = [*_FIRST_STATUSES, *dict.fromkeys(text for text, _ in checks)]
+    status = jnp.int32(OK)
+    for text, holds in reversed(checks):
+        status = jnp.where(holds, status, jnp.int32(texts.index(text)))
+    return Point(problem, n_max, status), texts
+
+
+@functools.lru_cache(maxsize=8)
+def outline(spec: Spec) -> tuple[Problem, list[str]]:
+    """A problem of the scan's kind, with zeros for numbers, and the text of each status.
+
+    This raises if a number that is on no axis is bad.
+    """
+    texts = []
+
+    def trace(values: dict[str, Array]) -> Problem:
+        point, texts[:] = _point(spec, values)
+        return point.problem
+
+    shapes = jax.eval_shape(trace, dict.fromkeys(spec.axes, np.float64(0)))
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), texts
+
+
+def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[Batch, Any, Any]:
+    """The problems of a block, and each one's status and n_max, which is −1 if it is invalid.
+
+    The axes run in step along the block's rows, except for a `shared` one along its columns.
+    """
+
+    def at(values: dict[str, Array]) -> Point:
+        return _point(spec, values)[0]
+
+    def along_row(row: dict[str, Array]) -> Point:
+        assert shared is not None
+        across = jax.vmap(lambda theta1: at(row | {shared: theta1}))(values[shared])
+        return across._replace(problem=jax.tree.map(lambda x: x[0], across.problem))
+
+    rows = {name: x for name, x in values.items() if name != shared}
+    points = jax.vmap(at if shared is None else along_row)(rows)
+    batch = Batch.stacked(points.problem, spec.n_max + 1)
+    last = jnp.where(points.status == OK, points.n_max, -1).ravel()
+    return batch if shared is None else batch.crossed(values[shared]), points.status.ravel(), last

@@ -1,0 +1,197 @@
+"""Running a scan, or estimating what it would take."""
+
+import contextlib
+import dataclasses
+import datetime
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxpost._arrays import Array, require_x64
+from jaxpost._progress import progress_bar
+from jaxpost.files import Table, fold_keys, read_table, whole_number
+from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
+from jaxpost.scanning._columns import describe_functions
+from jaxpost.scanning._job import Job, compute_block
+from jaxpost.scanning._layout import MAX_CHUNK_POINTS, Layout
+from jaxpost.scanning._runners import cluster_runner, local_runner
+from jaxpost.scanning._spec import Spec
+from jaxpost.scanning._store import Store, resumed
+
+Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
+
+_LOG_SECONDS = 10
+_SAMPLES = 3
+
+
+@dataclasses.dataclass(kw_only=True)
+class ScanResult(Tally):
+    """The tally of a scan, or of one shard of it."""
+
+    computed: int = 0
+    """How many points this call computed; the others were there already."""
+    complete: bool = False
+    """Whether the folder now holds every chunk, those of other shards included."""
+
+
+class Estimate(NamedTuple):
+    points: int
+    chunks: int
+    points_left: int
+    disk_bytes: int
+    """For the whole scan."""
+    seconds: float
+    """For the points that are left, on this machine's CPU or one of its GPUs."""
+
+
+def as_table(spec: str | Path | Table) -> Table:
+    if not isinstance(spec, str | Path | Mapping):
+        raise ValueError(f"spec must be a scan file or a dict like one, but it is {spec!r:.80}")
+    return fold_keys(dict(spec)) if isinstance(spec, Mapping) else read_table(Path(spec))
+
+
+def _job(spec: str | Path | Table, functions: Functions | None, chunk_size: Any) -> Job:
+    require_x64()
+    table, functions = as_table(spec), dict(functions or {})
+    # The functions are traced at n_max, which the problem alone gives.
+    bare = {key: value for key, value in table.items() if key not in ("where", "by")}
+    described = describe_functions(functions, Spec.of(bare).n_max) if functions else {}
+    parsed = Spec.of(table, described)
+    if chunk_size is not None:
+        chunk_size = whole_number("chunk_size", chunk_size, 1, MAX_CHUNK_POINTS)
+    return Job(parsed, Layout.of(parsed, chunk_size), functions)
+
+
+def _share(shard: str | tuple[int, int] | None) -> tuple[int, int]:
+    """The first chunk and the stride. Shard N is shard 0, so that they may count from 0 or 1."""
+    text = (
+        "0/1" if shard is None else shard if isinstance(shard, str) else "/".join(map(str, shard))
+    )
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if match is None or not 0 <= int(match[1]) <= int(match[2]) > 0:
+        raise ValueError(f"shard must be i/N with i from 0 to N, such as 3/16, but it is {text}")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def scan(
+    spec: str | Path | Table,
+    out: str | Path,
+    *,
+    functions: Functions | None = None,
+    scheduler: Any = None,
+    shard: str | tuple[int, int] | None = None,
+    chunk_size: int | None = None,
+    progress: bool = True,
+) -> ScanResult:
+    """Compute the modes, and more on request, at every point of a grid of problems.
+
+    The same call resumes a scan that was stopped, and redoes any chunk that is damaged.
+
+    Parameters
+    ----------
+    spec
+        A scan file, or a dict laid out like one.
+    out
+        The folder for the results, which `open_scan` and `pandas.read_parquet` read.
+    functions
+        More columns, by name. Each is a JAX function from the array log ψ(0), …, log ψ(n_max) to
+        one number.
+    scheduler
+        A `dask.distributed.Client`, or the address of its scheduler. By default the scan runs in
+        this process, on all its cores or GPUs.
+    shard
+        (i, N) or "i/N", to compute only every Nth chunk, from chunk i.
+    chunk_size
+        About how many points go in each file. It has no effect on the results.
+    progress
+        Whether to show the rate and the time left on standard error.
+    """
+    job, (first, stride) = _job(spec, functions, chunk_size), _share(shard)
+    resumed(job, Path(out))
+    running = local_runner() if scheduler is None else cluster_runner(scheduler)
+    with running as runner, progress_bar(progress) as report:
+        store = Store.claim(Path(out), job)
+        job, result = store.job, ScanResult()
+
+        def is_done(chunk: int) -> bool:
+            if found := store.read(chunk):
+                result.add(found[1], job.spec)
+            return bool(found)
+
+        own = range(first, job.chunks, stride)
+        done = {chunk for chunk in store.present() if chunk in own and is_done(chunk)}
+        # Another run on the same folder may get to a chunk first.
+        missing = (chunk for chunk in own if chunk not in done and not is_done(chunk))
+        pace = _Pace(round(job.spec.size * len(own) / job.chunks), report)
+        with contextlib.closing(runner.run(job, missing)) as finished:
+            for chunk, data in finished:
+                tally = tally_of(data, job.label(chunk))
+                if tally is None:
+                    raise ValueError(f"chunk {chunk} came back damaged, or from another version")
+                store.write(chunk, data)
+                result.add(tally, job.spec)
+                result.computed += tally.points
+                pace.update(result)
+        report(1, f"{result.points:,} points{pace.rate_text}", False)
+        result.complete = store.finish()
+    return result
+
+
+class _Pace:
+    """The rate since the first chunk, which waited for the compiler."""
+
+    def __init__(self, total: int, report: Callable[[float, str, bool], None]) -> None:
+        self.total, self.report, self.rate_text = total, report, ""
+        self.began = self.logged = time.monotonic()
+        self.first: tuple[float, int] | None = None
+
+    def update(self, result: ScanResult) -> None:
+        now = time.monotonic()
+        since, before = self.first or (self.began, 0)
+        if now - since < 2:  # Chunks that began together also end together.
+            since, before = self.began, 0
+        self.first = self.first or (now, result.computed)
+        rate, done = (result.computed - before) / (now - since), min(result.points, self.total)
+        left = datetime.timedelta(seconds=round((self.total - done) / rate))
+        self.rate_text, is_news = f", {rate:,.0f} a second", now - self.logged > _LOG_SECONDS
+        self.logged = now if is_news else self.logged
+        text = f"{done:,} of {self.total:,} points{self.rate_text}, {left} left"
+        self.report(done / self.total, text, is_news)
+
+
+def estimate_scan(
+    spec: str | Path | Table,
+    out: str | Path | None = None,
+    *,
+    functions: Functions | None = None,
+    chunk_size: int | None = None,
+) -> Estimate:
+    """What `scan` would take, from a few blocks spread over the grid. Nothing is written."""
+    job, done = _job(spec, functions, chunk_size), 0
+    if out is not None:
+        job = resumed(job, Path(out))
+        done = sum(tally.points for *_, tally in Store(Path(out), job).sound())
+    size, best = job.spec.size, job.spec.selection.best
+    empty = len(seal(schema(job.spec).empty_table(), Tally(), job.label(0)))
+    points, rows, extra, seconds = np.sum(list(_samples(job)), axis=0)
+    extra -= _SAMPLES * empty
+    kept = size * rows / points
+    kept = kept if best is None else min(kept, best * job.chunks) + min(kept, best)
+    disk = job.chunks * empty + kept * extra / max(rows, 1)
+    return Estimate(size, job.chunks, size - done, round(disk), (size - done) * seconds / points)
+
+
+def _samples(job: Job) -> Iterator[tuple[int, int, int, float]]:
+    """For each sample: its points, the rows that meet the filter, their bytes, and the seconds."""
+    blocks = job.layout.blocks(job.spec, job.chunks - 1).stop
+    for i in range(_SAMPLES):
+        block = blocks * (2 * i + 1) // (2 * _SAMPLES)
+        compute_block(job, block)  # Any block may be the first to need some kernel compiled.
+        began = time.perf_counter()
+        rows, tally = compute_block(job, block)
+        data = seal(rows, tally, job.label(0))
+        yield tally.points, len(rows), len(data), time.perf_counter() - began
