@@ -28,8 +28,8 @@ class Point(NamedTuple):
 def _point(spec: Spec, values: Mapping[str, Array]) -> tuple[Point, list[str]]:
     """For traced values, so that an invalid point raises nothing. Also the text of each status."""
     with recording() as checks:
-        *arguments, n_max = build_parsed(spec.problem_with(values))
-        problem = Problem.of(*arguments)
+        family, prior, theta0, theta1, n_max = build_parsed(spec.problem_with(values))
+        problem = Problem.of(family, prior, theta0, theta1)
         enforce(problem.requirements())
         n_max = n_max if isinstance(spec.problem["n_max"], str) else np.float64(n_max)
         enforce([whole("n_max", n_max, 0, MAX_N_MAX)])
@@ -66,8 +66,8 @@ def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[
         return _point(spec, values)[0]
 
     def along_row(row: dict[str, Array]) -> Point:
-        assert shared is not None
-        across = jax.vmap(lambda theta1: at(row | {shared: theta1}))(values[shared])
+        columns = {name: x for name, x in values.items() if name == shared}
+        across = jax.vmap(lambda column: at(row | column))(columns)
         return across._replace(problem=jax.tree.map(lambda x: x[0], across.problem))
 
     rows = {name: x for name, x in values.items() if name != shared}

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,8 +95,10 @@ def _whole_grid(store: Store) -> tuple[dict[str, np.ndarray], Tally]:
 
 def table_at(scan: str | Path | Table, row: Any) -> Table:
     """`problem_at` as an exact table."""
-    is_folder = not isinstance(scan, Mapping) and Path(scan).is_dir()
-    spec = stored_job(Path(scan)).spec if is_folder else Spec.of(as_table(scan))
+    if isinstance(scan, str | Path) and Path(scan).is_dir():
+        spec = stored_job(Path(scan)).spec
+    else:
+        spec = Spec.of(as_table(scan))
 
     def value(name: str) -> Any:
         try:

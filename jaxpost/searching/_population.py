@@ -157,7 +157,7 @@ def _ascend_tiles(
 ) -> tuple[np.ndarray, np.ndarray]:
     # No one stride or softness suits every basin, so each restart draws its own.
     strides, softnesses = (
-        np.exp(rng.uniform(*np.log(ends), len(points))) for ends in (_STRIDES, _SOFTNESSES)
+        low * (high / low) ** rng.random(len(points)) for low, high in (_STRIDES, _SOFTNESSES)
     )
 
     def tile(i: int, _: object) -> tuple[slice, tuple[Array, Array]]:
