@@ -1,9 +1,13 @@
 import sys
 
 import benchmark
+import benchmark_scan
 import figures
+import pytest
 from matplotlib import image
 from oracles import assert_accurate, ball_log_psi
+
+import jaxpost as jp
 
 
 def test_the_benchmarks_own_reference():
@@ -21,3 +25,21 @@ def test_the_figures(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["figures.py", str(tmp_path / "figures.png")])
     figures.main()
     assert image.imread(tmp_path / "figures.png").std() > 0
+
+
+def test_the_scan_benchmark_states_a_scan_and_its_batch():
+    table = benchmark_scan.spec((2, 3, 4), 20, shared=False)
+    assert jp.estimate_scan(table).points == 24
+    assert min(benchmark_scan.in_memory((2, 3, 4), 20, shared=False)) > 0
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_the_slurm_job_is_one_worker_with_one_gpu():
+    pytest.importorskip("dask_jobqueue")
+    from slurm_scan import gpu_cluster
+
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    with gpu_cluster("fast", loopback) as cluster:
+        script = cluster.job_script()
+    assert "#SBATCH --gpus=1" in script
+    assert "--nworkers" not in script
