@@ -1,7 +1,12 @@
 """A progress bar on standard error."""
 
 import contextlib
+import datetime
+import time
 from collections.abc import Callable, Iterator
+
+_STEADY_SECONDS = 2
+_LOG_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -26,3 +31,24 @@ def progress_bar(shown: bool) -> Iterator[Callable[[float, str, bool], None]]:
 
     with bar:
         yield report
+
+
+class Pace:
+    """Reports the rate and the time left, as measured after the first update, which compiles."""
+
+    def __init__(self, total: int, report: Callable[[float, str, bool], None]) -> None:
+        self.total, self.report = total, report
+        self.first: tuple[float, int] | None = None
+        self.logged = time.monotonic()
+
+    def update(self, done: int, computed: int) -> None:
+        """Of the points that are `done`, some were not `computed` by this run."""
+        now, total = time.monotonic(), max(self.total, done)
+        since, before = self.first = self.first or (now, computed)
+        text, is_news = f"{done:,} of {total:,} points", now - self.logged > _LOG_SECONDS
+        if now - since > _STEADY_SECONDS:
+            rate = (computed - before) / (now - since)
+            left = datetime.timedelta(seconds=round((total - done) / rate))
+            text += f", {rate:,.{0 if rate > 10 else 2}f} a second, {left} left"
+        self.logged = now if is_news else self.logged
+        self.report(done / total, text, is_news)

@@ -47,27 +47,26 @@ def read_table(path: Path) -> Table:
 
 
 def fold_name(name: str) -> str:
-    return re.sub(r"[-\s]", "_", name.strip().lower())
+    return re.sub(r"[-\s]", "_", str(name).strip().lower())
 
 
-def _distinct(pairs: Iterable[tuple[str, Any]]) -> Table:
+def _distinct(pairs: Iterable[tuple[str, Any]], spell: Callable[[str], str] = str) -> Table:
     table = {}
     for key, value in pairs:
-        if key in table:
+        if spell(key) in table:
             raise ValueError(f"the key {key!r} is given twice")
-        table[key] = value
+        table[spell(key)] = value
     return table
 
 
-def fold_keys(value: Any, as_typed: bool = False) -> Any:
+def fold_keys(value: Any, spell: Callable[[str], str] = fold_name) -> Any:
     """Fold every key but the names of a scan's axes, which are the user's own."""
     if not isinstance(value, dict):
         return [fold_keys(item) for item in value] if isinstance(value, list) else value
-    keys = [key if as_typed else fold_name(key) for key in value]
-    return _distinct(
-        (key, fold_keys(item, key == "axes" and not as_typed))
-        for key, item in zip(keys, value.values(), strict=True)
-    )
+    return {
+        key: fold_keys(item, str if key == "axes" and spell is fold_name else fold_name)
+        for key, item in _distinct(value.items(), spell).items()
+    }
 
 
 def number(name: str, value: Any) -> Fraction | float:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxpost._arrays import Array, require_x64
-from jaxpost._progress import progress_bar
+from jaxpost._progress import Pace, progress_bar
 from jaxpost.files import Table, fold_keys, read_table, whole_number
 from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
 from jaxpost.scanning._columns import describe_functions
@@ -24,7 +23,6 @@ from jaxpost.scanning._store import Store, resumed
 
 Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
 
-_LOG_SECONDS = 10
 _SAMPLES = 3
 
 
@@ -126,7 +124,7 @@ def scan(
         done = {chunk for chunk in store.present() if chunk in own and is_done(chunk)}
         # Another run on the same folder may get to a chunk first.
         missing = (chunk for chunk in own if chunk not in done and not is_done(chunk))
-        pace = _Pace(round(job.spec.size * len(own) / job.chunks), report)
+        pace = Pace(round(job.spec.size * len(own) / job.chunks), report)
         with contextlib.closing(runner.run(job, missing)) as finished:
             for chunk, data in finished:
                 tally = tally_of(data, job.label(chunk))
@@ -135,32 +133,10 @@ def scan(
                 store.write(chunk, data)
                 result.add(tally, job.spec)
                 result.computed += tally.points
-                pace.update(result)
-        report(1, f"{result.points:,} points{pace.rate_text}", False)
+                pace.update(result.points, result.computed)
+        report(1, f"{result.points:,} points", False)
         result.complete = store.finish()
     return result
-
-
-class _Pace:
-    """The rate since the first chunk, which waited for the compiler."""
-
-    def __init__(self, total: int, report: Callable[[float, str, bool], None]) -> None:
-        self.total, self.report, self.rate_text = total, report, ""
-        self.began = self.logged = time.monotonic()
-        self.first: tuple[float, int] | None = None
-
-    def update(self, result: ScanResult) -> None:
-        now = time.monotonic()
-        since, before = self.first or (self.began, 0)
-        if now - since < 2:  # Chunks that began together also end together.
-            since, before = self.began, 0
-        self.first = self.first or (now, result.computed)
-        rate, done = (result.computed - before) / (now - since), min(result.points, self.total)
-        left = datetime.timedelta(seconds=round((self.total - done) / rate))
-        self.rate_text, is_news = f", {rate:,.0f} a second", now - self.logged > _LOG_SECONDS
-        self.logged = now if is_news else self.logged
-        text = f"{done:,} of {self.total:,} points{self.rate_text}, {left} left"
-        self.report(done / self.total, text, is_news)
 
 
 def estimate_scan(
