@@ -110,6 +110,8 @@ def scan_map(
     x = x or spare.pop(0)
     y = y or spare.pop(0)
 
+    for name in x, y:  # An infinite end, say, has no place on a map.
+        results = results.isel({results[name].dims[0]: np.isfinite(results[name].values)})
     values, is_dots = results[column].broadcast_like(results["status"]), "point" in results.dims
     shown = ("point",) if is_dots else (y, x)
     others = [name for name in values.dims if name not in shown]

@@ -25,7 +25,9 @@ def certify(
     as_json: AsCertificate = False,
 ) -> None:
     """Prove the modes of the problem in a file. Exits with 1 if they are numerical only."""
-    table = read_table(file) if at is None else scanning.table_at(file, _point(at))
+    if at is None and file.is_dir():
+        raise ValueError(f"{file} is a folder; give --at, the point of the scan to prove")
+    table = read_table(file) if at is None else scanning.table_at(file, _point(at), only_axes=True)
     table |= {} if n_max is None else {"n_max": n_max}
     if out:
         check_writable("--out", out, (".json",))
@@ -36,9 +38,10 @@ def certify(
 
 def _point(at: str) -> dict[str, str]:
     pairs = [pair.rpartition("=") for pair in at.split(",")]
-    if not all(name.strip() for name, _, _ in pairs):
-        raise ValueError(f"--at must be written as AXIS=VALUE,AXIS=VALUE, but it is {at!r}")
-    return {name.strip(): value for name, _, value in pairs}
+    point = {name.strip(): value for name, _, value in pairs}
+    if "" in point or len(point) < len(pairs):
+        raise ValueError(f"--at must give each axis once, as in low=0.2,w=1, but it is {at!r}")
+    return point
 
 
 def verify(

@@ -9,7 +9,7 @@ import typer
 
 from jaxpost import plot, scanning
 from jaxpost.cli._options import INTERRUPTED, PICTURES, save_picture, text
-from jaxpost.files import check_writable, read_table
+from jaxpost.files import check_name, check_writable, read_table
 
 _BAR = 40
 
@@ -33,8 +33,9 @@ def scan(
     chunk_size: Annotated[str | None, text("POINTS", "About how many go in each file.")] = None,
     picture: Annotated[
         Path | None,
-        typer.Option("--plot", metavar="FILE", help="Map the ranking column over two axes."),
+        typer.Option("--plot", metavar="FILE", help="Map a column over the first two axes."),
     ] = None,
+    plot_column: Annotated[str | None, text("COLUMN", "By default, the one that ranks.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate the time and the disk use; write nothing.")
     ] = False,
@@ -42,30 +43,33 @@ def scan(
     """Count the modes at every point of a grid. The same command resumes a scan."""
     flags = {"columns": columns, "where": where, "best": best, "by": by}
     table = read_table(file) | {key: value for key, value in flags.items() if value is not None}
-    options: dict[str, Any] = {"chunk_size": chunk_size}
+    options: dict[str, Any] = {"chunk_size": chunk_size, "shard": shard}
+    column = plot_column or str(table.get("by", "modes")).removeprefix("-")
+    if picture:
+        _check_map(picture, out, table, column)
     if dry_run:
         print(_estimate(scanning.estimate_scan(table, out, **options)))
         return
     if out is None:
         raise ValueError("give --out, the folder for the results, or --dry-run")
-    if picture:
-        _check_map(picture, out, table)
     try:
-        result = scanning.scan(table, out, scheduler=scheduler, shard=shard, **options)
+        result = scanning.scan(table, out, scheduler=scheduler, **options)
     except KeyboardInterrupt:
         print("Stopped. The finished chunks are kept; the same command resumes.", file=sys.stderr)
         sys.exit(INTERRUPTED)
     print(_summary(result, out, shard))
     if picture:
-        column, results = str(table.get("by", "modes")).removeprefix("-"), scanning.open_scan(out)
+        results = scanning.open_scan(out)
         save_picture(picture, lambda ax: plot.scan_map(results, column, ax=ax))
 
 
-def _check_map(picture: Path, out: Path, table: dict[str, Any]) -> None:
-    if out.resolve() in picture.resolve().parents:
+def _check_map(picture: Path, out: Path | None, table: dict[str, Any], column: str) -> None:
+    if out and out.resolve() in picture.resolve().parents:
         raise ValueError("--plot must be outside the results, where every file is read as Parquet")
     check_writable("--plot", picture, PICTURES)
-    if isinstance(table.get("axes"), dict) and len(table["axes"]) < 2:
+    spec = scanning.Spec.of(table)
+    check_name(column, "column to plot", [*spec.dtypes, *spec.axes])
+    if len(spec.axes) < 2:
         raise ValueError("--plot draws a map, which needs two axes")
 
 

@@ -91,23 +91,19 @@ def _examine_page(batch: Batch, fields: tuple[str, ...], last: Array) -> Fields:
 
     def glance(rows: Array, out: Fields) -> Fields:
         part, asked = batch.take(rows), True if last is None else wanted(rows)
-        start = xp.full((len(rows), length), np.nan)
-        if is_grid(batch):
-            start = (
-                out["log_psi"][rows]
-                if last is None
-                else xp.where(asked, out["log_psi"][rows], start)
-            )
-        log_psi = complete(choose_methods(part, Derivative()), part, start, asked)
-        found = _at_a_glance(batch.problem.prior, log_psi)
+        start = out["log_psi"][rows] if is_grid(batch) else xp.full((len(rows), length), np.nan)
+        start = start if last is None else xp.where(asked, start, np.nan)
+        curves = complete(choose_methods(part, Derivative()), part, start, asked)
+        found = _at_a_glance(batch.problem.prior, curves)
         return {name: found[name] for name in out}
+
+    out = write_rows(glance, None, block_size(batch), out)
+    log_psi, is_clear = out.pop("log_psi"), out.pop("is_clear")
 
     def settle(rows: Array, out: Fields) -> Fields:
         found = _with_care(batch.take(rows), log_psi[rows], wanted(rows))
         return {name: found[name] for name in out}
 
-    out = write_rows(glance, None, block_size(batch), out)
-    log_psi, is_clear = out.pop("log_psi"), out.pop("is_clear")
     if length > 1:  # The unclear curves are few, so they are gathered from the whole page.
         out = write_rows(settle, ~is_clear, block_size(batch) // 2, out)
     return {name: log_psi if name == "log_psi" else out[name] for name in fields}

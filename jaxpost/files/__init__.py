@@ -1,6 +1,12 @@
 """Problems as TOML or JSON files."""
 
-from jaxpost.files._fractions import exact_number, intended, simplest_between, whole_number
+from jaxpost.files._fractions import (
+    any_number,
+    exact_number,
+    intended,
+    simplest_between,
+    whole_number,
+)
 from jaxpost.files._problem import (
     DEFAULT_N_MAX,
     ProblemFile,
@@ -28,6 +34,7 @@ __all__ = [
     "DRAFTS",
     "ProblemFile",
     "Table",
+    "any_number",
     "as_json",
     "build_family",
     "build_parsed",

@@ -36,14 +36,18 @@ def intended(x: float) -> Fraction | float:
     return fraction if is_shorter else Fraction(decimal)
 
 
+def any_number(name: str, value: Any) -> Fraction | float:
+    """A number as the user meant it. It is a float only if it is not finite."""
+    if isinstance(value, str | Fraction):
+        return number(name, value)
+    real = as_real(name, value)
+    if real.ndim:
+        raise ValueError(f"{name} must be one number, but it has the shape {real.shape}")
+    return intended(float(real))
+
+
 def exact_number(name: str, value: Any) -> Fraction:
-    """A number as the user meant it."""
-    if not isinstance(value, str | Fraction):
-        real = as_real(name, value)
-        if real.ndim:
-            raise ValueError(f"{name} must be one number, but it has the shape {real.shape}")
-        value = intended(float(real))
-    value = number(name, value)
+    value = any_number(name, value)
     if not isinstance(value, Fraction):
         raise ValueError(f"{name} must be finite, but it is {value}")
     as_real(name, value)

@@ -85,7 +85,8 @@ def number(name: str, value: Any) -> Fraction | float:
 
 
 def numbers(name: str, value: Any, read: Reader = number) -> list[Any]:
-    if not isinstance(value, list):
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, list | tuple):
         raise ValueError(f"{name} must be a list of numbers, but it is {value!r:.80}")
     return [read(f"{name}[{i}]", item) for i, item in enumerate(value)]
 

@@ -2,5 +2,15 @@
 
 from jaxpost.scanning._reading import open_scan, problem_at, table_at
 from jaxpost.scanning._scan import Estimate, ScanResult, estimate_scan, scan
+from jaxpost.scanning._spec import Spec
 
-__all__ = ["Estimate", "ScanResult", "estimate_scan", "open_scan", "problem_at", "scan", "table_at"]
+__all__ = [
+    "Estimate",
+    "ScanResult",
+    "Spec",
+    "estimate_scan",
+    "open_scan",
+    "problem_at",
+    "scan",
+    "table_at",
+]

@@ -44,29 +44,33 @@ class Range(NamedTuple):
     scale: str
 
     def at(self, indices: np.ndarray) -> np.ndarray:
+        distinct, places = np.unique(indices, return_inverse=True)
+        return (self._geometric if self.scale == "log" else self._linear)(distinct)[places]
+
+    def _linear(self, indices: np.ndarray) -> np.ndarray:
+        """All but the division is exact, so 0.2 on the way from 0.1 to 0.3 is the float 0.2."""
         start, stop, gaps = self.start, self.stop, max(self.size - 1, 1)
         common = math.lcm(start.denominator, stop.denominator)
-        if self.scale == "log":
-            low, high = math.log10(abs(start)), math.log10(abs(stop))
-            exponents = (low * (gaps - indices) + high * indices) / gaps
-            # Powers of ten, and whole numbers, must not be missed by a rounding error.
-            values = math.copysign(1, start) * 10.0**exponents
-            decades = math.copysign(1, start) * _DECADES[np.rint(exponents).astype(int) + 308]
-            for near in decades, np.rint(values):
-                values = np.where(abs(values - near) <= 1e-14 * abs(values), near, values)
-        elif common * gaps * max(abs(start), abs(stop), 1) < 2**53:
-            # All but the division is exact, so 0.2 on the way from 0.1 to 0.3 is the float 0.2.
-            sums = int(start * common) * (gaps - indices) + int(stop * common) * indices
-            values = sums / (common * gaps)
-        else:
-            values = float(start) * ((gaps - indices) / gaps) + float(stop) * (indices / gaps)
-        return np.where(indices == 0, float(start), np.where(indices == gaps, float(stop), values))
+        if common * gaps * max(abs(start), abs(stop), 1) >= 2**53:
+            indices = indices.astype(object)
+        sums = int(start * common) * (gaps - indices) + int(stop * common) * indices
+        return (sums / (common * gaps)).astype(float)
+
+    def _geometric(self, indices: np.ndarray) -> np.ndarray:
+        start, stop, gaps = float(self.start), float(self.stop), max(self.size - 1, 1)
+        low, high = math.log10(abs(start)), math.log10(abs(stop))
+        values = math.copysign(1, start) * 10.0 ** (
+            (low * (gaps - indices) + high * indices) / gaps
+        )
+        # A round number must not be missed by a rounding error.
+        near = np.array([float(f"{x:.8g}") for x in values.tolist()])
+        error = 1e-15 * (1 + abs(low) + abs(high))
+        values = np.where(abs(values / near - 1) <= error, near, values)
+        return np.where(indices == 0, start, np.where(indices == gaps, stop, values))
 
     def describe(self) -> Any:
         return {"start": self.start, "stop": self.stop, "num": self.size, "scale": self.scale}
 
-
-_DECADES = np.array([float(f"1e{power}") for power in range(-308, 310)])
 
 Axis: TypeAlias = Listed | Range
 
@@ -98,7 +102,7 @@ def _range(name: str, table: Table) -> Range:
         raise ValueError(f"{name} is a log range {ends}, which touches or crosses zero")
     if size == 1 and start != stop:
         raise ValueError(f"{name} runs {ends} with both ends included, so num must be at least 2")
-    if size > 1 and abs(stop - start) <= max(abs(start), abs(stop)) * (size - 1) / 10**14:
+    if size > 1 and abs(stop - start) <= max(abs(start), abs(stop)) * (size - 1) / 10**12:
         raise ValueError(f"{name} runs {ends}, too short a range for {size:,} distinct values")
     return Range(start, stop, size, scale)
 

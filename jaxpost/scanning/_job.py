@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -79,7 +80,7 @@ def _prepare(job: Job, values: dict[str, Array]) -> tuple[Array, ...]:
 @broadcasting
 def _reduce(job: Job, found: dict[str, Array], status: Array) -> tuple[dict[str, Array], Array]:
     def compute(column: Column) -> Array:
-        of_curve = functools.partial(column.compute, outline(job.spec)[0].prior)
+        of_curve = functools.partial(column.compute, outline(job.spec).problem.prior)
         return jax.vmap(of_curve)(*(found[field] for field in column.needs))
 
     columns = {name: compute(column) for name, column in job.columns().items()}
@@ -137,7 +138,8 @@ def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
 
 @functools.lru_cache(maxsize=8)
 def _statuses(job: Job) -> list[str]:
-    return outline(job.spec)[1]
+    """Remembered by job, because a worker gets a new copy of the spec with each chunk."""
+    return outline(job.spec).statuses
 
 
 def _counts(values: np.ndarray) -> dict[int, int]:
@@ -152,10 +154,10 @@ def gathered(spec: Spec, parts: list["pa.Table"]) -> "pa.Table":
     return rows if best is None else spec.selection.top(rows, best, spec.axes)
 
 
-def compute_chunk(job: Job, chunk: int, should_stop: Callable[[], bool] = bool) -> bytes:
+def compute_chunk(job: Job, chunk: int, stop: threading.Event | None = None) -> bytes:
     parts, tally = [], Tally()
     for block in job.layout.blocks(job.spec, chunk):
-        if should_stop():
+        if stop and stop.is_set():
             raise StoppedError
         rows, counted = compute_block(job, block)
         parts.append(gathered(job.spec, [rows]))

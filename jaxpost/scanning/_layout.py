@@ -15,9 +15,11 @@ from jaxpost.scanning._points import outline
 from jaxpost.scanning._spec import Spec, axes_in
 
 MAX_CHUNK_POINTS = 2**22
-_MAX_BLOCK_POINTS = 2**17
+_SHORTEST = 64
+# The time for one cell, as a multiple of the tuned kernels'.
+_GENERAL_COST, _QUADRATURE_COST, _ATOMS_PER_COST = 16, 4096, 16
 _FEW_CHUNKS, _MANY_CHUNKS = 64, 2**20
-_BLOCKS_PER_CHUNK = 8
+_BLOCKS_PER_CHUNK, _CHUNKS_PER_BLOCK = 8, 32
 
 
 class Layout(NamedTuple):
@@ -29,25 +31,14 @@ class Layout(NamedTuple):
     @staticmethod
     def of(spec: Spec, chunk_size: int | None) -> "Layout":
         """This depends on nothing but its arguments, so that all machines agree on it."""
-        problem, length = outline(spec)[0], spec.n_max + 1
-        is_tuned = isinstance(problem.family, AbstractCountFamily)
-        cost = 4096 if problem.prior.needs_quadrature(problem.family) else 1 if is_tuned else 16
-        cost *= 1 + problem.prior.listed_atoms().size // 16
-        page = min(page_size(cost * length), _MAX_BLOCK_POINTS)
-        if chunk_size is None:
-            # Small enough to lose little to a kill, but never more files than a folder can hold.
-            even = min(max(-(-spec.size // _FEW_CHUNKS), page // 32, 1), _BLOCKS_PER_CHUNK * page)
-            chunk_size = max(even, spec.size // _MANY_CHUNKS)
-        if "curve" in spec.columns:
-            chunk_size = min(chunk_size, page_size(length))
-
+        largest = _largest_block(spec)
+        points = min(_chunk_points(spec, largest, chunk_size), spec.size)
         if shared := _shared_axis(spec):
             columns = spec.axes[shared].size
-            block = subgrid_shape(spec.size // columns, columns, max(length, 64))
-            return Layout(shared, block, max(chunk_size // math.prod(block), 1))
-        chunk_size = min(chunk_size, spec.size)
-        blocks = -(-chunk_size // page)
-        return Layout(None, (-(-chunk_size // blocks), 1), blocks)
+            block = subgrid_shape(spec.size // columns, columns, _cells_per_point(spec))
+            return Layout(shared, block, max(points // math.prod(block), 1))
+        blocks = -(-points // largest)
+        return Layout(None, (-(-points // blocks), 1), blocks)
 
     def _matrix(self, spec: Spec) -> tuple[int, int]:
         columns = 1 if self.shared is None else spec.axes[self.shared].size
@@ -95,6 +86,30 @@ class Layout(NamedTuple):
         return np.stack(spread)[:, self.unpadded(spec, block)]
 
 
+def _cells_per_point(spec: Spec) -> int:
+    """A short curve counts as longer, for the sake of its row."""
+    return max(spec.n_max + 1, _SHORTEST)
+
+
+def _largest_block(spec: Spec) -> int:
+    """The points that fit in memory, and take no more than a second or two."""
+    problem = outline(spec).problem
+    cost = 1 if isinstance(problem.family, AbstractCountFamily) else _GENERAL_COST
+    cost = _QUADRATURE_COST if problem.prior.needs_quadrature(problem.family) else cost
+    cost *= 1 + problem.prior.listed_atoms().size // _ATOMS_PER_COST
+    return page_size(cost * _cells_per_point(spec))
+
+
+def _chunk_points(spec: Spec, block: int, asked: int | None) -> int:
+    """Few enough to lose little to a kill, unless a folder would then have too many files."""
+    least, most = max(block // _CHUNKS_PER_BLOCK, 1), _BLOCKS_PER_CHUNK * block
+    points = asked or min(max(-(-spec.size // _FEW_CHUNKS), least), most)
+    if "curve" in spec.columns:
+        points = min(points, page_size(spec.n_max + 1))
+    keeps_curves = "curve" in spec.columns and spec.selection.keeps_all
+    return points if asked or keeps_curves else max(points, spec.size // _MANY_CHUNKS)
+
+
 def _shared_axis(spec: Spec) -> str | None:
     name = spec.problem["theta1"]
     others = axes_in({key: value for key, value in spec.problem.items() if key != "theta1"})
@@ -102,4 +117,4 @@ def _shared_axis(spec: Spec) -> str | None:
         return None
     columns = spec.axes[name].size
     is_wide = min(columns, spec.size // columns) >= MIN_SIDE
-    return name if is_wide and suits_grids(outline(spec)[0], spec.n_max + 1) else None
+    return name if is_wide and suits_grids(outline(spec).problem, spec.n_max + 1) else None

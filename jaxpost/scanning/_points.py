@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,20 +41,20 @@ def _point(spec: Spec, values: Mapping[str, Array]) -> tuple[Point, list[str]]:
     return Point(problem, n_max, status), texts
 
 
+class Outline(NamedTuple):
+    problem: Problem
+    """Of the scan's kind, with zeros for numbers."""
+    statuses: list[str]
+    """The text for each status code."""
+
+
 @functools.lru_cache(maxsize=8)
-def outline(spec: Spec) -> tuple[Problem, list[str]]:
-    """A problem of the scan's kind, with zeros for numbers, and the text of each status.
-
-    This raises if a number that is on no axis is bad.
-    """
-    texts = []
-
-    def trace(values: dict[str, Array]) -> Problem:
-        point, texts[:] = _point(spec, values)
-        return point.problem
-
-    shapes = jax.eval_shape(trace, dict.fromkeys(spec.axes, np.float64(0)))
-    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), texts
+def outline(spec: Spec) -> Outline:
+    """This raises if an argument that has no axis in it is bad."""
+    point, statuses = eqx.filter_eval_shape(
+        functools.partial(_point, spec), dict.fromkeys(spec.axes, jax.ShapeDtypeStruct((), float))
+    )
+    return Outline(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), point.problem), statuses)
 
 
 def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[Batch, Any, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxpost.files import ProblemFile, Table, build_parsed, exact_number
+from jaxpost.files import ProblemFile, Table, any_number, build_parsed, check_name
 from jaxpost.scanning._chunk import Tally, rows_of
 from jaxpost.scanning._scan import as_table
 from jaxpost.scanning._spec import Spec
@@ -93,16 +93,18 @@ def _whole_grid(store: Store) -> tuple[dict[str, np.ndarray], Tally]:
     return arrays, total
 
 
-def table_at(scan: str | Path | Table, row: Any) -> Table:
-    """`problem_at` as an exact table."""
+def table_at(scan: str | Path | Table, row: Any, *, only_axes: bool = False) -> Table:
+    """`problem_at` as an exact table. With `only_axes`, any other name in `row` is an error."""
     if isinstance(scan, str | Path) and Path(scan).is_dir():
         spec = stored_job(Path(scan)).spec
     else:
         spec = Spec.of(as_table(scan))
+    for name in row if only_axes else ():
+        check_name(name, "axis", spec.axes)
 
     def value(name: str) -> Any:
         try:
-            return exact_number(name, row[name])
+            return any_number(name, row[name])
         except KeyError:
             raise ValueError(f"the row lacks a value for the axis {name!r}") from None
 

@@ -51,7 +51,7 @@ def local_runner() -> Iterator[Runner]:
 
     def work(job: Job, chunk: int) -> bytes:
         with jax.default_device(own.device):
-            return compute_chunk(job, chunk, stop.is_set)
+            return compute_chunk(job, chunk, stop)
 
     with futures.ThreadPoolExecutor(threads, initializer=take_device) as pool:
         try:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from jaxpost._arrays import Array, require_x64
 from jaxpost._progress import Pace, progress_bar
 from jaxpost.files import Table, fold_keys, read_table, whole_number
@@ -22,6 +20,7 @@ from jaxpost.scanning._spec import Spec
 from jaxpost.scanning._store import Store, resumed
 
 Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
+Shard: TypeAlias = str | tuple[int, int] | None
 
 _SAMPLES = 3
 
@@ -40,6 +39,7 @@ class Estimate(NamedTuple):
     points: int
     chunks: int
     points_left: int
+    """In the shard, if one is given."""
     disk_bytes: int
     """For the whole scan."""
     seconds: float
@@ -64,15 +64,20 @@ def _job(spec: str | Path | Table, functions: Functions | None, chunk_size: Any)
     return Job(parsed, Layout.of(parsed, chunk_size), functions)
 
 
-def _share(shard: str | tuple[int, int] | None) -> tuple[int, int]:
+def _share(shard: Shard) -> tuple[int, int]:
     """The first chunk and the stride. Shard N is shard 0, so that they may count from 0 or 1."""
-    text = (
-        "0/1" if shard is None else shard if isinstance(shard, str) else "/".join(map(str, shard))
-    )
-    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
-    if match is None or not 0 <= int(match[1]) <= int(match[2]) > 0:
+    if shard is None:
+        return 0, 1
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*([1-9]\d{0,8})\s*", text)
+    if match is None or int(match[1]) > int(match[2]):
         raise ValueError(f"shard must be i/N with i from 0 to N, such as 3/16, but it is {text}")
     return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _points_in(job: Job, chunks: range) -> int:
+    """Exact for all the chunks, and otherwise nearly so."""
+    return round(job.spec.size * len(chunks) / job.chunks)
 
 
 def scan(
@@ -81,7 +86,7 @@ def scan(
     *,
     functions: Functions | None = None,
     scheduler: Any = None,
-    shard: str | tuple[int, int] | None = None,
+    shard: Shard = None,
     chunk_size: int | None = None,
     progress: bool = True,
 ) -> ScanResult:
@@ -124,7 +129,7 @@ def scan(
         done = {chunk for chunk in store.present() if chunk in own and is_done(chunk)}
         # Another run on the same folder may get to a chunk first.
         missing = (chunk for chunk in own if chunk not in done and not is_done(chunk))
-        pace = Pace(round(job.spec.size * len(own) / job.chunks), report)
+        pace = Pace(_points_in(job, own), report)
         with contextlib.closing(runner.run(job, missing)) as finished:
             for chunk, data in finished:
                 tally = tally_of(data, job.label(chunk))
@@ -135,7 +140,7 @@ def scan(
                 result.computed += tally.points
                 pace.update(result.points, result.computed)
         report(1, f"{result.points:,} points", False)
-        result.complete = store.finish()
+        result.complete = store.finish(checked=own)
     return result
 
 
@@ -144,21 +149,22 @@ def estimate_scan(
     out: str | Path | None = None,
     *,
     functions: Functions | None = None,
+    shard: Shard = None,
     chunk_size: int | None = None,
 ) -> Estimate:
     """What `scan` would take, from a few blocks spread over the grid. Nothing is written."""
-    job, done = _job(spec, functions, chunk_size), 0
-    if out is not None:
-        job = resumed(job, Path(out))
-        done = sum(tally.points for *_, tally in Store(Path(out), job).sound())
-    size, best = job.spec.size, job.spec.selection.best
+    job, (first, stride) = _job(spec, functions, chunk_size), _share(shard)
+    job = job if out is None else resumed(job, Path(out))
+    own, size, best = range(first, job.chunks, stride), job.spec.size, job.spec.selection.best
+    sound = [] if out is None else Store(Path(out), job).sound()
+    left = max(_points_in(job, own) - sum(t.points for chunk, _, t in sound if chunk in own), 0)
+
+    points, rows, stored, seconds = map(sum, zip(*_samples(job), strict=True))
     empty = len(seal(schema(job.spec).empty_table(), Tally(), job.label(0)))
-    points, rows, extra, seconds = np.sum(list(_samples(job)), axis=0)
-    extra -= _SAMPLES * empty
     kept = size * rows / points
     kept = kept if best is None else min(kept, best * job.chunks) + min(kept, best)
-    disk = job.chunks * empty + kept * extra / max(rows, 1)
-    return Estimate(size, job.chunks, size - done, round(disk), (size - done) * seconds / points)
+    disk = job.chunks * empty + kept * (stored - _SAMPLES * empty) / max(rows, 1)
+    return Estimate(size, job.chunks, left, round(disk), left * seconds / points)
 
 
 def _samples(job: Job) -> Iterator[tuple[int, int, int, float]]:

@@ -53,6 +53,8 @@ class Spec:
             named_column(name, _largest_n(problem["n_max"], axes))
 
         functions = functions or {}
+        if functions and isinstance(problem["n_max"], str):
+            raise ValueError("functions need curves of one length, so n_max cannot be an axis")
         scalars = [*axes, *ALWAYS, *(name for name in columns if name != "curve"), *functions]
         taken = [*scalars, "status", "point", *(("curve", "n") if "curve" in columns else ())]
         if len(set(taken)) < len(taken):

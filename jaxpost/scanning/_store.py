@@ -120,17 +120,16 @@ class Store:
                 parts, waiting = [gathered(spec, parts)], 0
         return gathered(spec, parts), total
 
-    def finish(self) -> bool:
-        """If every chunk has a file, merge the best rows and clear what killed runs left."""
-        if len(self.present()) < self.job.chunks:
+    def finish(self, checked: range) -> bool:
+        """If every chunk is sound, merge the best rows and clear what killed runs left."""
+        present = self.present()
+        if len(present) < self.job.chunks or not all(c in checked or self.read(c) for c in present):
             return False
-        if self.job.spec.selection.best is not None:
-            rows, tally = self.kept()
-            if tally.points < self.job.spec.size:
-                return False
-            path, label = self.folder / "best.parquet", self.job.label("best")
-            if not (path.exists() and tally_of(path.read_bytes(), label)):
-                _write(path, seal(rows, tally, label))
+        path, label = self.folder / "best.parquet", self.job.label("best")
+        if self.job.spec.selection.best and not (
+            path.exists() and tally_of(path.read_bytes(), label)
+        ):
+            _write(path, seal(*self.kept(), label))
         for draft in {*self.folder.glob(DRAFTS), *self.chunk_folder.glob(DRAFTS)}:
             draft.unlink(missing_ok=True)
         return True

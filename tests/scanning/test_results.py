@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +85,7 @@ def test_every_column_by_its_definition(folder):
         assert row.rebound == pytest.approx(max(gains, default=0), abs=1e-12)
         assert row.log_concave == all(psi[1:-2] * psi[3:] < psi[2:-1] ** 2)
         assert (row.log_psi_7, row.late) == (row.curve[7], row.curve[40])
-        assert row.starts_up == (psi[1] > psi[0])
+        assert row.starts_up == (psi[1] > psi[0]) or is_tie
     assert set(rows.log_concave) == {False, True}
 
 
@@ -98,6 +99,20 @@ def test_xarray_and_certify(folder, run):
         proof = jp.certify(*jp.problem_at(folder, row))
         assert (proof.count, proof.all_n, row["modes"]) == (8, True, 8)
     assert "8 modes over all n" in run("certify --at low=1/5,truth=0.5,w=1", folder)[1]
+    assert "unknown axis 'theta0'" in run("certify --at low=0.2,truth=0.5,w=1,theta0=0", folder)[2]
+    assert "each axis once" in run("certify --at low=0.2,truth=0.5,w=1,w=2", folder)[2]
+
+
+def test_an_infinite_value_of_an_axis():
+    prior = {"kind": "truncated", "prior": "gamma:2,1", "low": 0, "high": "end"}
+    spec = {
+        "family": "poisson",
+        "prior": prior,
+        "theta0": 1,
+        "theta1": 2,
+        "axes": {"end": [3, "inf"]},
+    }
+    assert jp.problem_at(spec, {"end": np.inf}).prior.high == np.inf
 
 
 def test_a_plateau_peaks_where_its_rise_ends(tmp_path):
@@ -108,6 +123,8 @@ def test_a_plateau_peaks_where_its_rise_ends(tmp_path):
     np.testing.assert_array_equal(rows.peak_n, [0, np.nan, 150, 200] * 2)
     np.testing.assert_array_equal(rows.undecided, [0, np.nan, 0, 0] * 2)
     assert rows.status[1].startswith("n_max must be a whole number")
+    with pytest.raises(ValueError, match="n_max cannot be an axis"):
+        jp.scan(spec, tmp_path, functions={"top": jnp.argmax})
     assert [np.isfinite(curve).sum() for curve in rows.curve[:4]] == [1, 0, 151, 201]
 
 

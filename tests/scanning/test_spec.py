@@ -19,7 +19,8 @@ def with_w(axis):
 def test_a_linear_range_is_correctly_rounded(rng):
     for _ in range(50):
         start, stop = (Fraction(int(x), 1000) for x in rng.permutation(2000)[:2] - 1000)
-        num = int(rng.integers(2, 10 ** rng.integers(1, 10)))
+        start += Fraction(int(rng.integers(2)), 10**13)
+        num = int(rng.integers(2, 10 ** rng.integers(1, 9)))
         indices = np.append(rng.integers(num, size=9), [0, num - 1])
         values = parse_axis("x", {"start": start, "stop": stop, "num": num}).at(indices)
         assert values.tolist() == [
@@ -31,6 +32,7 @@ def test_a_linear_range_is_correctly_rounded(rng):
     ("start", "stop", "scale", "values"),
     [
         (1e-7, 1e-3, "log", [1e-7, 1e-6, 1e-5, 1e-4, 1e-3]),
+        (0.002, 20, "log", [0.002, 0.02, 0.2, 2, 20]),
         (-16, -1, "log", [-16, -8, -4, -2, -1]),
         (1e-300, 1e300, "log", [1e-300, 1e-150, 1, 1e150, 1e300]),
         (-1e308, 1e308, "linear", [-1e308, 0, 1e308]),
@@ -85,6 +87,7 @@ def test_a_bad_spec_is_refused_before_any_work(spec, message, tmp_path):
     [
         ({"shard": "5/4"}, "shard must be i/N"),
         ({"shard": (0, 0)}, "shard must be i/N"),
+        ({"shard": 3}, "shard must be i/N"),
         ({"chunk_size": 0}, "chunk_size must be"),
         ({"functions": {"whole": lambda curve: curve}}, "must be one real number"),
         ({"functions": {"low": lambda curve: curve[0]}}, "'low' is taken"),

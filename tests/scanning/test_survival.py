@@ -129,6 +129,7 @@ def test_any_damage_is_noticed_and_mended(tmp_path, rng):
     for damaged in b"", sound[:-1], sound[:500], sound + b"\0", misplaced, *flipped:
         path.write_bytes(damaged)
         assert jp.open_scan(tmp_path).modes.count() == 50
+        assert not jp.scan(SMALL, tmp_path, shard="1/2", progress=False).complete
         assert jp.scan(SMALL, tmp_path, progress=False).computed == 10
         assert path.read_bytes() == sound
 
