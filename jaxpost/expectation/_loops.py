@@ -26,6 +26,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """One for all calls, because each new thread keeps memory in an allocator arena of its own."""
+    return ThreadPoolExecutor(cores(), "jaxpost")
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
@@ -78,12 +84,8 @@ def write_blocks(
         for i in range(count):
             write(i)
         return out
-    pool = ThreadPoolExecutor(cores())
-    try:
-        for _ in pool.map(write_in_worker, range(count)):
-            pass
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for _ in _pool().map(write_in_worker, range(count)):
+        pass
     return out
 
 

@@ -55,7 +55,6 @@ def _at_a_glance(prior: AbstractPrior, log_psi: Array) -> Fields:
     around = xp.pad(rises, ((0, 0), (1, 1)), mode="edge" if steps.size else "constant")
     is_maximum = around[:, :-1] & ~around[:, 1:]
     return {
-        "log_psi": log_psi,
         "signs": 2 * rises.astype(np.int8) - 1,
         "is_maximum": is_maximum,
         "is_minimum": ~around[:, :-1] & around[:, 1:],
@@ -80,30 +79,46 @@ def _with_care(batch: Batch, log_psi: Array, wanted: Array) -> Fields:
     }
 
 
-def _examine_page(batch: Batch, fields: tuple[str, ...], last: Array) -> Fields:
-    xp, length = namespace(batch, last), batch.n.shape[-1]
-    out = _room(xp, batch.size, length, {*fields, "log_psi", "is_clear"})
-    if is_grid(batch):
-        out["log_psi"] = fill_grid(batch, out["log_psi"])
+def _wanted(rows: Array, last: Array, length: int) -> Array:
+    return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
 
-    def wanted(rows: Array) -> Array:
-        return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
+
+def _curves(batch: Batch, last: Array) -> Array:
+    """log ψ as (problems, n)."""
+    xp, length, is_begun = namespace(batch, last), batch.n.shape[-1], is_grid(batch)
+    methods, out, is_open = (
+        choose_methods(batch, Derivative()),
+        empty(xp, (batch.size, length)),
+        None,
+    )
+    if is_begun:
+        out = fill_grid(batch, out)
+        is_open = xp.isnan(out.min(axis=1)) | (False if last is None else last < length - 1)
+
+    def block(rows: Array, out: Array) -> Array:
+        start = out[rows] if is_begun else xp.full((len(rows), length), np.nan)
+        if last is None:
+            return complete(methods, batch.take(rows), start)
+        wanted = _wanted(rows, last, length)
+        return complete(methods, batch.take(rows), xp.where(wanted, start, np.nan), wanted)
+
+    return write_rows(block, is_open, block_size(batch), out)
+
+
+def _examine_page(batch: Batch, fields: tuple[str, ...], last: Array) -> Fields:
+    log_psi, prior, length = _curves(batch, last), batch.problem.prior, batch.n.shape[-1]
 
     def glance(rows: Array, out: Fields) -> Fields:
-        part, asked = batch.take(rows), True if last is None else wanted(rows)
-        start = out["log_psi"][rows] if is_grid(batch) else xp.full((len(rows), length), np.nan)
-        start = start if last is None else xp.where(asked, start, np.nan)
-        curves = complete(choose_methods(part, Derivative()), part, start, asked)
-        found = _at_a_glance(batch.problem.prior, curves)
+        found = _at_a_glance(prior, log_psi[rows])
         return {name: found[name] for name in out}
-
-    out = write_rows(glance, None, block_size(batch), out)
-    log_psi, is_clear = out.pop("log_psi"), out.pop("is_clear")
 
     def settle(rows: Array, out: Fields) -> Fields:
-        found = _with_care(batch.take(rows), log_psi[rows], wanted(rows))
+        found = _with_care(batch.take(rows), log_psi[rows], _wanted(rows, last, length))
         return {name: found[name] for name in out}
 
+    out = _room(namespace(log_psi), batch.size, length, {*fields, "is_clear"} - {"log_psi"})
+    out = write_rows(glance, None, block_size(batch), out)
+    is_clear = out.pop("is_clear")
     if length > 1:  # The unclear curves are few, so they are gathered from the whole page.
         out = write_rows(settle, ~is_clear, block_size(batch) // 2, out)
     return {name: log_psi if name == "log_psi" else out[name] for name in fields}
