@@ -15,10 +15,10 @@ RECORDS = Path(__file__).parent.parent / "records"
 SEARCHES = {
     "atoms3": {"atoms": 3},
     "atoms4": {"atoms": 4},
-    "atoms5": {"atoms": 5},
+    "atoms5": {"atoms": 5, "seed": 1},
     "atoms6": {"atoms": 6, "rounds": 150},
-    "atoms7": {"atoms": 7, "rounds": 150},
-    "atoms8": {"atoms": 8, "rounds": 300},
+    "atoms7": {"atoms": 7, "start": RECORDS / "atoms6.json", "rounds": 100},
+    "atoms8": {"atoms": 8},
     "betas3": {"betas": 3},
     "poisson3": {"atoms": 3, "family": families.Poisson()},
     "beta_not_log_concave": {"betas": 1, "objective": "log_concavity"},

@@ -126,16 +126,13 @@ def extend(
     bound, missed, is_covered, reason = None, None, False, ""
     try:
         bound = decreasing_from(Model.of(certificate.exact))
-        is_covered = bound <= max(REACH, certificate.exact["n_max"])
-        reason = (
-            "" if is_covered else f"the theorem's N = {bound:,} is beyond the reach of {REACH:,}"
-        )
+        if bound > max(REACH, certificate.exact["n_max"]):
+            raise NoProofError(f"the theorem's N = {bound:,} is beyond the reach of {REACH:,}")
+        steps, is_covered = bound + 1, True
     except NoProofError as error:
-        reason = str(error)
+        steps, reason = look_until, str(error)
     try:
-        modes = modes_of(
-            itertools.islice(signs, bound + 1 if bound is not None and is_covered else look_until)
-        )
+        modes = modes_of(itertools.islice(signs, steps))
         missed = next(itertools.islice(modes, certificate.count, None), None)
     except NoProofError as error:
         is_covered, reason = False, str(error)

@@ -47,7 +47,7 @@ class Effort(NamedTuple):
 
 
 class Standings(NamedTuple):
-    """The best true score so far, and distinct points that have it."""
+    """The best true score so far, and the latest points that have it."""
 
     score: float
     finalists: np.ndarray
