@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from matplotlib import image
 from matplotlib.figure import Figure
-from oracles import ROOT, assert_accurate, ball_psi, figure_2_scan
+from oracles import ROOT, assert_accurate, ball_log_psi, ball_psi, figure_2_scan
 
 import jaxpost as jp
 from jaxpost import families, priors
@@ -86,7 +86,6 @@ def test_every_column_by_its_definition(folder):
         assert row.log_concave == all(psi[1:-2] * psi[3:] < psi[2:-1] ** 2)
         assert (row.log_psi_7, row.late) == (row.curve[7], row.curve[40])
         assert row.starts_up == (psi[1] > psi[0]) or is_tie
-    assert set(rows.log_concave) == {False, True}
 
 
 def test_xarray_and_certify(folder, run):
@@ -118,14 +117,19 @@ def test_an_infinite_value_of_an_axis():
 def test_a_plateau_peaks_where_its_rise_ends(tmp_path):
     prior = {"kind": "discrete", "atoms": [0.1, 0.6, 0.9], "weights": [1, 1, 1]}
     spec = {"family": "bernoulli", "prior": prior, "theta0": 0.1, "theta1": "t", "n_max": "last"}
-    spec |= {"axes": {"t": [0.1, 0.05], "last": [0, 2.5, 150, 200]}, "columns": ["peak_n", "curve"]}
+    spec |= {"axes": {"t": [0.1, 0.05], "last": [0, 2.5, 8, 200]}}
+    spec["columns"] = ["peak_n", "log_concave", "curve"]
     rows = scanned(spec, tmp_path)
-    np.testing.assert_array_equal(rows.peak_n, [0, np.nan, 150, 200] * 2)
+    np.testing.assert_array_equal(rows.peak_n, [0, np.nan, 8, 200] * 2)
     np.testing.assert_array_equal(rows.undecided, [0, np.nan, 0, 0] * 2)
     assert rows.status[1].startswith("n_max must be a whole number")
     with pytest.raises(ValueError, match="n_max cannot be an axis"):
         jp.scan(spec, tmp_path, functions={"top": jnp.argmax})
-    assert [np.isfinite(curve).sum() for curve in rows.curve[:4]] == [1, 0, 151, 201]
+    assert [np.isfinite(curve).sum() for curve in rows.curve[:4]] == [1, 0, 9, 201]
+    logs = [ball_log_psi("bernoulli", prior["atoms"], [1, 1, 1], 0.1, n) for n in range(1, 9)]
+    assert (np.diff(logs, 2) < 0).all()
+    # By n = 200 the bends are lost in rounding, so there is no verdict.
+    assert rows.log_concave[2:4].tolist() == [True, None]
 
 
 @pytest.mark.parametrize("chunk_size", [1, 16, 1000])
