@@ -1,6 +1,6 @@
 """Rerun the searches behind the certificates in records/, or draw those certificates.
 
-A search gives the stored certificate only on the kind of machine that docs/search.md names for it.
+docs/search.md says which machine each was found on. Another may find a different prior.
 """
 
 import argparse
@@ -17,7 +17,7 @@ SEARCHES = {
     "atoms4": {"atoms": 4},
     "atoms5": {"atoms": 5, "seed": 1},
     "atoms6": {"atoms": 6, "rounds": 150},
-    "atoms7": {"atoms": 7, "start": RECORDS / "atoms6.json", "rounds": 100},
+    "atoms7": {"atoms": 7, "rounds": 28},
     "atoms8": {"atoms": 8},
     "betas3": {"betas": 3},
     "poisson3": {"atoms": 3, "family": families.Poisson()},

@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.families import Linear
-from jaxpost.numerics import divide, log
+from jaxpost.numerics import divide, log, power_of_two_below
 
 BLOCK = 32
 _MAX_BLOCKS = 600
@@ -82,8 +82,7 @@ class _Factor(NamedTuple):
         first = jnp.where(up, forward.whole(start), backward.whole(start - 1))
         extra = None if forward.extra is None else jnp.where(up, forward.extra, backward.extra)
         size = jnp.maximum(jnp.abs(first if extra is None else first + extra), 1.0)
-        bits = lax.bitcast_convert_type(size, jnp.int64) & (0x7FF << 52)
-        scale = 1 / lax.bitcast_convert_type(bits, jnp.float64)
+        scale = 1 / power_of_two_below(size)
         change = jnp.where(up, forward.slope, -backward.slope) * scale
         return _Factor(first * scale, change, None if extra is None else extra * scale, scale)
 

@@ -14,6 +14,7 @@ from jaxpost.numerics._special import (
     log_quotient,
     minus_product,
     nonzero,
+    power_of_two_below,
 )
 
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "log_quotient",
     "minus_product",
     "nonzero",
+    "power_of_two_below",
     "vanishing_power",
 ]

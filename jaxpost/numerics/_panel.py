@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost._arrays import Array
+from jaxpost.numerics._special import power_of_two_below
 
 NODES = 32
 _TAIL_COEFFICIENTS = 4
@@ -49,8 +50,7 @@ def interval_rule(length: Array) -> tuple[Array, Rule]:
 
 def lattice_length(length: Array) -> Array:
     """The longest run that has a rule and is within `length`: NODES · 2^level."""
-    _, exponent = jnp.frexp(jnp.maximum(length, NODES))
-    return jnp.ldexp(1.0, exponent - 1)
+    return power_of_two_below(jnp.maximum(length, NODES))
 
 
 def lattice_rule(length: Array) -> tuple[Array, Rule]:

@@ -102,6 +102,12 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     return quotient, dx * inverse - quotient * (dy * inverse)
 
 
+def power_of_two_below(x: Array) -> Array:
+    """The largest that is at most |x|. `ldexp` goes through `pow`, which a GPU rounds."""
+    bits = lax.bitcast_convert_type(jnp.asarray(x, float), jnp.int64)
+    return lax.bitcast_convert_type(bits & (0x7FF << 52), jnp.float64)
+
+
 def _halves(x: Array) -> tuple[Array, Array]:
     # Masking the bits, unlike Veltkamp's splitting, is immune to fused multiply-adds.
     bits = lax.bitcast_convert_type(jnp.asarray(x, float), jnp.int64)

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 from oracles import assert_accurate
 
-from jaxpost.numerics import Scaled, gamma_density, log, log1p_gap, minus_product, vanishing_power
+from jaxpost.numerics import (
+    Scaled,
+    gamma_density,
+    log,
+    log1p_gap,
+    minus_product,
+    power_of_two_below,
+    vanishing_power,
+)
 
 
 def test_log_is_within_two_ulps(rng):
@@ -53,3 +61,9 @@ def test_a_zero_weight_has_its_derivative():
         return (Scaled.of(weights) * Scaled(np.array([-2000.0, -1999.0]))).sum().to_log()
 
     np.testing.assert_allclose(jax.jacfwd(log_sum)(np.array([1.0, 0.0])), [1, np.e])
+
+
+def test_powers_of_two_are_exact():
+    powers = np.ldexp(1.0, np.arange(-1000, 1000))
+    for x in powers, np.nextafter(2 * powers, 0):
+        np.testing.assert_array_equal(jax.jit(power_of_two_below)(x), powers)
