@@ -94,7 +94,7 @@ def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
     valid_n = enforce([whole("n", n, 0, MAX_N)])
     valid = enforce(problem.requirements())
     if not is_traced(batch):
-        values = on_host(_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
+        values = on_host(cell_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
         refuse_failures(problem, np.isnan(values.max(initial=0)) and np.isnan(values), n)
         return jax.device_put(values)
     values = _differentiable(batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
@@ -118,17 +118,29 @@ def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
     raise ValueError(f"psi has no value{size}{show_index(index)} with this prior: {cause}")
 
 
-def _values(batch: Batch, derivative: Derivative) -> Array:
-    """The batch's shape, then n, then an axis for each derivative."""
-    xp, extra = namespace(batch), derivative.shape(batch)
+def wanted_cells(rows: Array, last: Array, length: int) -> Array:
+    """For some rows of a batch, which cells are at or before each problem's `last`."""
+    return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
+
+
+def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Array:
+    """The batch's shape, then n, then an axis for each derivative.
+
+    Without derivatives, `last` may give each problem's last cell. Those beyond it are NaN.
+    """
+    xp, extra, length = namespace(batch), derivative.shape(batch), batch.n.shape[-1]
     methods = choose_methods(batch, derivative if extra else Derivative())
-    out = empty(xp, (batch.size, batch.n.shape[-1], *extra))
+    out = empty(xp, (batch.size, length, *extra))
     is_started = out.size and not extra and is_grid(batch)
     out = fill_grid(batch, out) if is_started else out
 
     def block(rows: Array, out: Array) -> Array:
         start = out[rows] if is_started else xp.full((len(rows), *out.shape[1:]), np.nan)
-        values = complete(methods, batch.take(rows), start)
+        wanted = True
+        if last is not None:
+            wanted = wanted_cells(rows, last, length)
+            start = xp.where(wanted, start, np.nan)
+        values = complete(methods, batch.take(rows), start, wanted)
         if extra:  # An infinite derivative times a step of 0 would spoil all the others.
             return xp.clip(values, -_LARGEST, _LARGEST)
         # Rounding must not lift a probability above 1.
@@ -137,13 +149,15 @@ def _values(batch: Batch, derivative: Derivative) -> Array:
 
     if out.size:
         needed = xp.isnan(out.min(axis=1)) if is_started and derivative.of_log else None
+        if needed is not None and last is not None:
+            needed |= last < length - 1
         out = write_rows(block, needed, block_size(batch, math.prod(extra)), out)
     return out.reshape(batch.shape + out.shape[1:])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _differentiable(batch: Batch, derivative: Derivative) -> Array:
-    return folding_vmap(_values, batch, derivative)
+    return folding_vmap(cell_values, batch, derivative)
 
 
 @functools.partial(_differentiable.defjvp, symbolic_zeros=True)

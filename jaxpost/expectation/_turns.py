@@ -9,11 +9,11 @@ from jax import lax
 from jaxpost._arrays import Array, namespace
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, write_blocks, write_rows
-from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch
-from jaxpost.expectation._product import count_subgrids, fill_grid, is_grid, take_subgrid
+from jaxpost.expectation._product import count_subgrids, is_grid, take_subgrid
+from jaxpost.expectation._psi import cell_values, wanted_cells
 from jaxpost.expectation._steps import error_bound, step_signs
-from jaxpost.expectation._tiles import block_size, complete, page_size, piece_indices
+from jaxpost.expectation._tiles import block_size, page_size, piece_indices
 from jaxpost.priors import AbstractPrior
 
 Fields: TypeAlias = dict[str, Array]
@@ -79,41 +79,16 @@ def _with_care(batch: Batch, log_psi: Array, wanted: Array) -> Fields:
     }
 
 
-def _wanted(rows: Array, last: Array, length: int) -> Array:
-    return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
-
-
-def _curves(batch: Batch, last: Array) -> Array:
-    """log ψ as (problems, n)."""
-    xp, length, is_begun = namespace(batch, last), batch.n.shape[-1], is_grid(batch)
-    methods, out, is_open = (
-        choose_methods(batch, Derivative()),
-        empty(xp, (batch.size, length)),
-        None,
-    )
-    if is_begun:
-        out = fill_grid(batch, out)
-        is_open = xp.isnan(out.min(axis=1)) | (False if last is None else last < length - 1)
-
-    def block(rows: Array, out: Array) -> Array:
-        start = out[rows] if is_begun else xp.full((len(rows), length), np.nan)
-        if last is None:
-            return complete(methods, batch.take(rows), start)
-        wanted = _wanted(rows, last, length)
-        return complete(methods, batch.take(rows), xp.where(wanted, start, np.nan), wanted)
-
-    return write_rows(block, is_open, block_size(batch), out)
-
-
 def _examine_page(batch: Batch, fields: tuple[str, ...], last: Array) -> Fields:
-    log_psi, prior, length = _curves(batch, last), batch.problem.prior, batch.n.shape[-1]
+    prior, length = batch.problem.prior, batch.n.shape[-1]
+    log_psi = cell_values(batch, Derivative(), last).reshape(batch.size, length)
 
     def glance(rows: Array, out: Fields) -> Fields:
         found = _at_a_glance(prior, log_psi[rows])
         return {name: found[name] for name in out}
 
     def settle(rows: Array, out: Fields) -> Fields:
-        found = _with_care(batch.take(rows), log_psi[rows], _wanted(rows, last, length))
+        found = _with_care(batch.take(rows), log_psi[rows], wanted_cells(rows, last, length))
         return {name: found[name] for name in out}
 
     out = _room(namespace(log_psi), batch.size, length, {*fields, "is_clear"} - {"log_psi"})

@@ -122,6 +122,7 @@ def test_a_plateau_peaks_where_its_rise_ends(tmp_path):
     rows = scanned(spec, tmp_path)
     np.testing.assert_array_equal(rows.peak_n, [0, np.nan, 8, 200] * 2)
     np.testing.assert_array_equal(rows.undecided, [0, np.nan, 0, 0] * 2)
+    assert np.nanmax(np.stack(rows.curve)) <= 0
     assert rows.status[1].startswith("n_max must be a whole number")
     with pytest.raises(ValueError, match="n_max cannot be an axis"):
         jp.scan(spec, tmp_path, functions={"top": jnp.argmax})
