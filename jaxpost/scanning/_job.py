@@ -106,7 +106,7 @@ def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
     """The rows that meet the filter, and a tally of all."""
     import pyarrow as pa
 
-    spec, layout, texts = job.spec, job.layout, _statuses(job)
+    spec, layout, texts = job.spec, job.layout, outline(job.spec).statuses
     values = {name: spec.axes[name].at(i) for name, i in layout.indices(spec, block).items()}
     with jax.enable_x64(True):
         found, status = _evaluate(job, values)
@@ -134,12 +134,6 @@ def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
         len(rows),
         spec.selection.top(scalars, LEADERS, spec.axes).to_pylist(),
     )
-
-
-@functools.lru_cache(maxsize=8)
-def _statuses(job: Job) -> list[str]:
-    """Remembered by job, because a worker gets a new copy of the spec with each chunk."""
-    return outline(job.spec).statuses
 
 
 def _counts(values: np.ndarray) -> dict[int, int]:

@@ -25,6 +25,8 @@ _MAX_AXES = 32
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Spec:
+    """Specs that say the same are equal, so a worker's caches serve each copy that it is sent."""
+
     problem: Table
     """A parsed problem in which a string, other than a kind, names an axis."""
     axes: dict[str, Axis]
@@ -88,6 +90,16 @@ class Spec:
         axes = {name: axis.describe() for name, axis in self.axes.items()}
         table = self.problem | {"axes": axes, "columns": self.columns} | self.selection.describe()
         return json.loads(json.dumps(table, default=str))
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return json.dumps([self.describe(), self.functions])
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._identity == other._identity
 
     def problem_with(self, values: Mapping[str, Array]) -> Table:
         """The parsed problem at one value of each axis."""
