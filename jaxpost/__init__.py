@@ -5,12 +5,21 @@ Importing this package turns on JAX's 64-bit mode.
 
 import jax
 
-from jaxpost import families, plot, priors
+from jaxpost import families, plot, priors, theory
 from jaxpost.expectation import Modes, log_psi, modes, psi
 from jaxpost.files import read_problem
 from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
 from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
 from jaxpost.searching import Find, search
+from jaxpost.theory import (
+    bounded_curvature,
+    curvature,
+    decay_rate,
+    fisher_information,
+    geometric_average,
+    log_concavity,
+    log_psi_asymptotic,
+)
 
 jax.config.update("jax_enable_x64", True)
 
@@ -21,11 +30,18 @@ __all__ = [
     "Modes",
     "ScanResult",
     "UnprovedError",
+    "bounded_curvature",
     "certify",
     "certify_table",
+    "curvature",
+    "decay_rate",
     "estimate_scan",
     "families",
+    "fisher_information",
+    "geometric_average",
+    "log_concavity",
     "log_psi",
+    "log_psi_asymptotic",
     "modes",
     "open_scan",
     "plot",
@@ -35,5 +51,6 @@ __all__ = [
     "read_problem",
     "scan",
     "search",
+    "theory",
     "verify",
 ]

@@ -10,7 +10,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, broadcasting, is_traced
+from jaxpost._arrays import Array, as_real, broadcasting, is_traced, namespace
+
+MAX_DIMENSION = 100
 
 
 class Requirement(NamedTuple):
@@ -27,8 +29,35 @@ def finite(name: str, value: Array, event_rank: int = 0) -> Requirement:
     return Requirement(name, value, abs(value) < np.inf, "be finite", event_rank)
 
 
-def positive(name: str, value: Array) -> Requirement:
-    return Requirement(name, value, (value > 0) & (value < np.inf), "be positive and finite")
+def positive(name: str, value: Array, event_rank: int = 0) -> Requirement:
+    holds = (value > 0) & (value < np.inf)
+    return Requirement(name, value, holds, "be positive and finite", event_rank)
+
+
+def check_length(name: str, vector: Array, length: int) -> None:
+    if np.shape(vector)[-1:] != (length,):
+        raise ValueError(
+            f"{name} must have {length} coordinates along its last axis, "
+            f"but its shape is {np.shape(vector)}"
+        )
+
+
+def covariance_requirements(matrix: Array) -> Iterator[Requirement]:
+    shape, xp = np.shape(matrix), namespace(matrix)
+    if len(shape) < 2 or shape[-1] != shape[-2] or not 0 < shape[-1] <= MAX_DIMENSION:
+        raise ValueError(
+            f"covariance must be a square matrix of at most {MAX_DIMENSION} rows, "
+            f"but its shape is {shape}"
+        )
+    yield finite("covariance", matrix, 2)
+    variances = xp.diagonal(matrix, axis1=-2, axis2=-1)
+    yield positive("the diagonal of covariance", variances, 1)
+    correlation = matrix / xp.sqrt(variances)[..., None] / xp.sqrt(variances)[..., None, :]
+    is_even = abs(correlation - correlation.swapaxes(-1, -2)) < 1e-12
+    yield Requirement("covariance", matrix, is_even, "equal its transpose", 2)
+    least = xp.linalg.eigvalsh(correlation)[..., 0]
+    demand = "be at least 1e-6, so that covariance is positive definite beyond rounding"
+    yield Requirement("the least eigenvalue of the correlations", least, least >= 1e-6, demand)
 
 
 def whole(name: str, value: Array, least: int, most: int) -> Requirement:
@@ -82,6 +111,15 @@ def vector_field() -> Any:
     return eqx.field(metadata={"event_rank": 1})
 
 
+def matrix_field() -> Any:
+    return eqx.field(metadata={"event_rank": 2})
+
+
+def theta_field() -> Any:
+    """A θ, which is a number or a vector as the module's `family` has it."""
+    return eqx.field(metadata={"event_rank": lambda module: module.family.event_rank})
+
+
 def unbatched_field() -> Any:
     """Arrays that have no batch axes."""
     return eqx.field(metadata={"event_rank": None})
@@ -103,12 +141,21 @@ def named_leaves(module: Any) -> Iterator[Leaf]:
     for field in dataclasses.fields(module):
         if field.metadata.get("static"):
             continue
-        value = getattr(module, field.name)
+        value, rank = getattr(module, field.name), field.metadata.get("event_rank", 0)
+        rank: Any = rank(module) if callable(rank) else rank
         for node in jax.tree.leaves(value, lambda node: isinstance(node, eqx.Module)):
             if isinstance(node, eqx.Module):
                 yield from named_leaves(node)
             else:
-                yield Leaf(field.name, node, field.metadata.get("event_rank", 0))
+                yield Leaf(field.name, node, rank)
+
+
+def with_real_leaves(module: Any) -> Any:
+    """A transformation or an optimiser may have rebuilt the leaves as other kinds of array."""
+    return jax.tree.structure(module).unflatten(
+        namespace(value).asarray(value) if event_rank is None else as_real(name, value)
+        for name, value, event_rank in named_leaves(module)
+    )
 
 
 def broadcast_batch_shapes(module: Any) -> tuple[int, ...]:
@@ -126,6 +173,9 @@ class AbstractValidated(eqx.Module):
     def requirements(self) -> Iterator[Requirement]:
         yield from ()
 
-    def __check_init__(self) -> None:
+    def check(self) -> None:
         broadcast_batch_shapes(self)
         enforce(self.requirements())
+
+    def __check_init__(self) -> None:
+        self.check()

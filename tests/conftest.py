@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import jax
@@ -5,6 +6,9 @@ import numpy as np
 import pytest
 
 from jaxpost.cli import main
+
+# A shell ignores Ctrl-C in a job that it runs in the background, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

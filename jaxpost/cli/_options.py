@@ -27,11 +27,14 @@ AsCertificate: TypeAlias = Annotated[
 ]
 
 
-def save_picture(path: Path, draw: Callable[[Any], Any]) -> None:
-    """Call `draw` on new Axes, and save them."""
+def save_picture(path: Path, *panels: Callable[[Any], Any]) -> None:
+    """Call each of `panels` on new Axes, one above the other, and save them."""
     from matplotlib.figure import Figure
 
-    figure, image = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
-    draw(figure.add_subplot())
+    figure = Figure(figsize=(7, 1.5 + 2.5 * len(panels)), layout="constrained")
+    grid, image = figure.subplots(len(panels), sharex=True, squeeze=False), io.BytesIO()
+    for draw, ax in zip(panels, grid[:, 0], strict=True):
+        draw(ax)
+        ax.label_outer()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
     write_whole(path, image.getvalue())

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from jaxpost import plot
-from jaxpost.cli import _report
+from jaxpost import plot, theory
+from jaxpost.cli._curve_report import CurveReport
 from jaxpost.cli._options import FAMILIES, PICTURES, NMax, save_picture, text
-from jaxpost.expectation import Curve
+from jaxpost.expectation import Curve, as_n_max
 from jaxpost.files import build_problem, check_writable, read_table
 
 
@@ -17,14 +18,16 @@ def psi(
         Path | None,
         typer.Argument(help="A TOML or JSON problem file. Flags override it.", show_default=False),
     ] = None,
-    family: Annotated[str | None, text("KIND", f"{FAMILIES}.")] = None,
+    family: Annotated[
+        str | None, text("KIND", f"{FAMILIES}; or categorical:COUNT, with each theta a list.")
+    ] = None,
     atoms: Annotated[str | None, text("LIST", "A discrete prior's atoms, such as 0.2,1/2.")] = None,
     weights: Annotated[str | None, text("LIST", "Their weights, which are normalised.")] = None,
     prior: Annotated[
         str | None,
         text(
             "KIND",
-            "Another prior: beta:A,B, gamma:SHAPE,RATE, normal:MU,SIGMA or flat.",
+            "Another prior: beta:A,B, gamma:SHAPE,RATE, normal:MU,SIGMA, dirichlet:ALPHAS or flat.",
         ),
     ] = None,
     theta0: Annotated[str | None, text("NUMBER", "The value whose posterior is followed.")] = None,
@@ -35,6 +38,12 @@ def psi(
         typer.Option("--plot", metavar="FILE", help="Draw the curve in a PNG, SVG or PDF file."),
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Draw log psi.")] = False,
+    asymptote: Annotated[
+        bool, typer.Option("--asymptote", help="Add the asymptote of Theorem 9.")
+    ] = False,
+    curvature: Annotated[
+        bool, typer.Option("--curvature", help="Add the second differences of log psi.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every value as JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every value as CSV.")] = False,
 ) -> None:
@@ -63,19 +72,23 @@ def psi(
     if picture:
         check_writable("--plot", picture, PICTURES)
 
-    curve = Curve.of(*problem)
+    sizes = np.arange(as_n_max(problem.n_max) + 1)
+    limit = np.asarray(theory.log_psi_asymptotic(*problem[:4], sizes)) if asymptote else None
+    bends = theory.bounded_curvature(*problem[:4], sizes[1:-1]) if curvature else None
+    report = CurveReport(Curve.of(*problem), limit, bends)
     if picture:
-        save_picture(picture, lambda ax: _draw(curve, ax, log))
-    print(
-        _report.as_json(curve)
-        if as_json
-        else _report.as_csv(curve)
-        if as_csv
-        else _report.summary(curve)
-    )
+        panels = [lambda ax: _draw(report, ax, log)]
+        panels += [] if bends is None else [lambda ax: _legend(plot.bends(bends, ax=ax), sizes)]
+        save_picture(picture, *panels)
+    print(report.as_json() if as_json else report.as_csv() if as_csv else report.summary())
 
 
-def _draw(curve: Curve, ax: Any, log: bool) -> None:
-    plot.curve(curve, ax=ax, log=log).set_title(_report.headline(curve))
-    if ax.collections:
-        ax.legend(loc="best" if len(curve.log_psi) < 10_000 else "upper right")
+def _draw(report: CurveReport, ax: Any, log: bool) -> None:
+    plot.curve(report.curve, ax=ax, log=log, log_asymptote=report.log_asymptote)
+    ax.set_title(report.headline())
+    _legend(ax, report.curve.log_psi)
+
+
+def _legend(ax: Any, points: np.ndarray) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="best" if len(points) < 10_000 else "upper right")

@@ -6,7 +6,7 @@ from jaxpost.expectation._loops import on_cpu, on_host, write_blocks
 from jaxpost.expectation._modes import MAX_N_MAX, Modes, as_n_max, modes
 from jaxpost.expectation._problem import SHORT_N, Batch, Problem
 from jaxpost.expectation._product import MIN_SIDE, subgrid_shape, suits_grids
-from jaxpost.expectation._psi import log_psi, psi
+from jaxpost.expectation._psi import as_sizes, log_psi, per_problem, psi
 from jaxpost.expectation._quick import Kernel, quick_log_psi
 from jaxpost.expectation._steps import error_bound
 from jaxpost.expectation._tiles import page_size, piece_indices
@@ -22,6 +22,7 @@ __all__ = [
     "Modes",
     "Problem",
     "as_n_max",
+    "as_sizes",
     "error_bound",
     "examine",
     "later_gains",
@@ -30,6 +31,7 @@ __all__ = [
     "on_cpu",
     "on_host",
     "page_size",
+    "per_problem",
     "piece_indices",
     "psi",
     "quick_log_psi",

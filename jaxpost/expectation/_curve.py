@@ -9,8 +9,8 @@ from jaxpost._validation import broadcast_batch_shapes
 from jaxpost.expectation._modes import modes
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation._psi import log_psi
-from jaxpost.families import AbstractFamily
-from jaxpost.priors import AbstractPrior, nearest_atom
+from jaxpost.families import AbstractModel
+from jaxpost.priors import AbstractPrior
 
 
 class Curve(NamedTuple):
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
 
     @staticmethod
     def of(
-        family: AbstractFamily,
+        family: AbstractModel,
         prior: AbstractPrior,
         theta0: ArrayLike,
         theta1: ArrayLike,
@@ -35,11 +35,10 @@ class Curve(NamedTuple):
         if shape := broadcast_batch_shapes(problem):
             raise ValueError(f"a curve is for one problem, but this is a batch of shape {shape}")
         found = modes(family, prior, theta0, theta1, n_max)
-        is_atom = not np.isnan(nearest_atom(problem.prior.listed_atoms(), problem.theta0))
         return Curve(
             np.asarray(log_psi(family, prior, theta0, theta1, range(len(found.is_maximum)))),
             np.flatnonzero(np.asarray(found.is_maximum)),
             np.flatnonzero(np.asarray(found.is_minimum)),
             int(found.undecided),
-            "probability" if is_atom else "density",
+            "probability" if problem.is_atom(problem.theta0) else "density",
         )

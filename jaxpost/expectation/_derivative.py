@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,11 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.expectation._problem import Batch, Problem
+
+Tile: TypeAlias = Callable[[Problem, Array], Array]
+
+N = -1
+"""The index that stands for n among the leaves."""
 
 _MOST_DIRECTIONS = 128  # At once, to bound memory.
 
@@ -26,31 +31,38 @@ class Derivative(NamedTuple):
         return len(self.leaves)
 
     def shape(self, batch: Batch) -> tuple[int, ...]:
-        sizes = [math.prod(leaf.shape[batch.rank :]) for leaf in batch.leaves]
+        sizes = [math.prod(leaf.shape[batch.rank :]) for leaf in batch.leaves] + [1]
         return tuple(sum(sizes[i] for i in chosen) for chosen in self.leaves)
 
-    def of(self, f: Callable[[Problem], Array], problems: Problem) -> Array:
-        """Differentiate a function that treats (strips,) problems one by one."""
+    @property
+    def moves_n(self) -> bool:
+        return any(N in chosen for chosen in self.leaves)
+
+    def of(self, f: Tile, problems: Problem, n: Array) -> Array:
+        """Differentiate a function that treats (strips,) problems, and each n, one by one."""
         for chosen in self.leaves:
             f = _jacobian(f, chosen)
-        return f(problems)
+        return f(problems, n)
 
 
-def _jacobian(f: Callable[[Problem], Array], chosen: tuple[int, ...]) -> Callable[[Problem], Array]:
-    def jacobian(problems: Problem) -> Array:
-        leaves, structure = jax.tree.flatten(problems)
+def _jacobian(f: Tile, chosen: tuple[int, ...]) -> Tile:
+    def jacobian(problems: Problem, n: Array) -> Array:
+        leaves, structure = jax.tree.flatten((problems, n))
         moving = [leaves[i] for i in chosen]
-        ends = np.cumsum([x[0].size for x in moving])
+        shapes = [() if i == N else leaves[i].shape[1:] for i in chosen]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
 
         def of_moving(*moving: Array) -> Array:
-            moved = dict(zip(chosen, moving, strict=True))
-            return f(structure.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves)))
+            moved = list(leaves)
+            for i, leaf in zip(chosen, moving, strict=True):
+                moved[i] = leaf
+            return f(*structure.unflatten(moved))
 
         def along(axis: Array) -> Array:
             parts = jnp.split(jax.nn.one_hot(axis, ends[-1], dtype=float), ends[:-1])
             steps = [
-                jnp.broadcast_to(part.reshape(x.shape[1:]), x.shape)
-                for part, x in zip(parts, moving, strict=True)
+                jnp.broadcast_to(part.reshape(shape), x.shape)
+                for part, shape, x in zip(parts, shapes, moving, strict=True)
             ]
             value, slope = jax.jvp(of_moving, moving, steps)
             return jnp.where(jnp.isnan(value), jnp.nan, slope)

@@ -13,7 +13,7 @@ from jax import lax
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.families import AbstractFamily
-from jaxpost.numerics import Domain, Scaled, Split, integrate
+from jaxpost.numerics import Domain, Scaled, Split
 from jaxpost.priors import Measure
 
 _MAX_DEPTH = 600.0
@@ -24,6 +24,24 @@ def tolerance(problem: Problem, statistic: Domain) -> Array:
     """What to ask of a panel: as much as the rounding in the likelihood ratios allows."""
     signal = jnp.abs(statistic.guess) / jnp.maximum(statistic.scale, 1e-300)
     return jnp.minimum(4 * EPSILON * signal, 1e-11) + (3e-13 if problem.prior.is_named else 3e-11)
+
+
+def _law_error(family: AbstractFamily, theta: Array, n: Array) -> Array:
+    """How far a user's law is from having mass 1 and the mean that its log-partition implies."""
+    statistic = family.statistic(theta, n)
+
+    def law(u: Split) -> Scaled:
+        deviations = u.minus(statistic.guess) / statistic.scale
+        return Scaled(family.probability(theta, n, u).log, jnp.stack([deviations**0, deviations]))
+
+    mass, bias = family.total(
+        law,
+        statistic,
+        tolerance=1e-11 + family.rounding(theta, n),
+        channels=2,
+        valley=0.0 if family.log_concave else jnp.inf,
+    ).to_float()
+    return jnp.maximum(jnp.abs(mass - 1), jnp.abs(bias) / 100)
 
 
 def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
@@ -39,7 +57,8 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     family, theta1 = problem.family, problem.theta1
     measure = problem.prior.measure(family)
     target = measure.target(problem.theta0)
-    size = jnp.maximum(n, 1.0)
+    size = jnp.where(n > 0, n, 1.0)
+    rounding = family.rounding(theta1, size) + family.rounding(target.theta, size)
     statistic = family.statistic(theta1, size)
     clearance, small = _clearance(family, measure), smallness(family, measure)
     depth = jnp.minimum(-order * jnp.where(small > -jnp.inf, small, 0.0).min(), _MAX_DEPTH)
@@ -65,11 +84,10 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
             if len(measure.atoms):
                 at_edge = (c >= 0) & (clearance[c] == 0)
                 guess = jnp.where(at_edge, family.statistic(measure.atoms[c], size).guess, guess)
-        return integrate(
+        return family.total(
             summand,
             statistic._replace(guess=guess),
-            lattice=family.lattice,
-            tolerance=tolerance(problem, statistic),
+            tolerance=tolerance(problem, statistic) + rounding,
             channels=2 if dormant else 1,
             valley=jnp.where(concave, 0.0, _DEEP_VALLEY) if family.log_concave else jnp.inf,
             depth=depth,
@@ -90,6 +108,10 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
 
         total = lax.fori_loop(0, base**order, add_term, Scaled(jnp.array(-jnp.inf), jnp.zeros(())))
 
+    if family.is_checked:
+        error = jnp.maximum(rounding, _law_error(*lax.stop_gradient((family, theta1, size))))
+        is_sound = error < family.accuracy * jnp.maximum(jnp.abs(total.log), 1.0)
+        total *= Scaled(jnp.where(is_sound, 0.0, jnp.nan))
     psi = target.prior * total.where(n > 0, Scaled(0.0))
     # Impossible data contribute 0, even where the prior's density is infinite.
     return psi.where(~((target.prior.log == jnp.inf) & (psi.factor == 0)))

@@ -10,10 +10,13 @@ from jaxpost import families, priors
 from jaxpost._arrays import Array, is_traced
 from jaxpost.expectation import _counts, _triangle
 from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._dirichlet import dirichlet_log_psi
 from jaxpost.expectation._general import general_psi
-from jaxpost.expectation._normal import normal_log_psi
+from jaxpost.expectation._normal import multivariate_normal_log_psi, normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._tallies import tallied_log_psi
 from jaxpost.expectation._tiles import Method
+from jaxpost.numerics import edge_guard
 
 # XLA shares each operation on a large tile among its threads. That is the only way to use them
 # under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
@@ -27,10 +30,18 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
     family, prior, shape = batch.problem.family, batch.problem.prior, derivative.shape(batch)
     if isinstance(family, families.Normal) and isinstance(prior, priors.Normal):
         width = _strip_width(batch)
-        return [Method(_normal, width, 1024 // width, 16, (derivative,), shape)]
+        return [Method(_formula, width, 1024 // width, 16, (normal_log_psi, derivative), shape)]
+    if isinstance(family, families.MultivariateNormal):
+        options, width = (multivariate_normal_log_psi, derivative), min(_strip_width(batch), 16)
+        strips = max(16_384 // (width * family.dimension**2), 1)
+        return [Method(_formula, width, min(strips, 1024 // width), 16, options, shape)]
+    if isinstance(prior, priors.Dirichlet):
+        return [Method(_formula, 1, 8, 16, (dirichlet_log_psi, derivative), shape)]
+    if batch.problem.is_tallied:
+        return [Method(_formula, 1, 1, 16, (tallied_log_psi, derivative), shape)]
 
     tuned = []
-    if derivative.order <= 1:
+    if derivative.order <= 1 and not derivative.moves_n:
         shared = is_traced(batch) and derivative.order == 0 and batch.parameters <= 64
         if isinstance(family, families.Bernoulli) and _triangle.suits(batch):
             tuned.append(_triangle_method(batch, shared))
@@ -85,17 +96,22 @@ def each_cell(problems: Problem, n: Array, f: Callable[[Problem, Array], Array])
 def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
     def cell(problem: Problem, n: Array) -> Array:
         psi = general_psi(problem, n, derivative.order)
-        return psi.to_log() if derivative.of_log else psi.to_float()
+        return (psi.to_log() if derivative.of_log else psi.to_float()) + edge_guard(n)
 
-    return derivative.of(lambda problems: each_cell(problems, n, cell), problems)
+    return derivative.of(lambda problems, n: each_cell(problems, n, cell), problems, n)
 
 
-def _normal(problems: Problem, n: Array, derivative: Derivative) -> Array:
-    def tile(problems: Problem) -> Array:
-        log_psi = jax.vmap(normal_log_psi)(problems, n)
+def _formula(
+    problems: Problem, n: Array, formula: Callable[[Problem, Array], Array], derivative: Derivative
+) -> Array:
+    def tile(problems: Problem, n: Array) -> Array:
+        if n.shape[1] == 1:
+            log_psi = each_cell(problems, n, formula)
+        else:
+            log_psi = jax.vmap(jax.vmap(formula, (None, 0)))(problems, n)
         return log_psi if derivative.of_log else jnp.exp(log_psi)
 
-    return derivative.of(tile, problems)
+    return derivative.of(tile, problems, n)
 
 
 def _tuned_gradient(
@@ -105,9 +121,9 @@ def _tuned_gradient(
     compute: Callable[..., Array],
     derivative: Derivative,
 ) -> Array:
-    def tile(problems: Problem) -> Array:
+    def tile(problems: Problem, n: Array) -> Array:
         log_psi = compute(prepare(problems, n, order=1), n)
         return log_psi if derivative.of_log else jnp.exp(log_psi)
 
-    gradient = derivative.of(tile, problems)
+    gradient = derivative.of(tile, problems, n)
     return jnp.where(jnp.isfinite(gradient), gradient, jnp.nan)

@@ -14,7 +14,7 @@ from jaxpost.expectation._loops import folding_vmap, on_host
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures
 from jaxpost.expectation._turns import examine
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel
 from jaxpost.priors import AbstractPrior
 
 MAX_N_MAX = 10**7
@@ -37,7 +37,7 @@ class Modes(eqx.Module):
 
 @broadcasting
 def modes(
-    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n_max: int
+    family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n_max: int
 ) -> Modes:
     """The n with 1 ≤ n < n_max and ψ(n − 1) < ψ(n) > ψ(n + 1), such that rounding adds none.
 
@@ -62,10 +62,10 @@ def modes(
     [2, 4, 6, 11, 13, 15, 17, 19]
     """
     problem = Problem.of(family, prior, theta0, theta1)
-    last = as_n_max(n_max)
+    last = as_n_max(n_max, problem.largest_n)
     shape = broadcast_batch_shapes(problem)
-    batch = Batch.of(problem, np.arange(last + 1))
     valid = enforce(problem.requirements())
+    batch = Batch.of(problem, np.arange(last + 1))
 
     def reshape(x: Array) -> Array:
         return x.reshape(shape + x.shape[batch.rank :])
@@ -85,11 +85,11 @@ def modes(
     )
 
 
-def as_n_max(n_max: ArrayLike) -> Array:
+def as_n_max(n_max: ArrayLike, largest_n: int = MAX_N_MAX) -> Array:
     last = as_real("n_max", n_max)
     if is_traced(last) or last.ndim:
         raise ValueError("n_max must be one concrete number, because it fixes the result's shape")
-    enforce([whole("n_max", last, 0, MAX_N_MAX)])
+    enforce([whole("n_max", last, 0, min(largest_n, MAX_N_MAX))])
     return last
 
 

@@ -1,9 +1,12 @@
-"""The closed form for normal data with a normal prior: (30) and (31) of Hart and Rinott."""
+"""The closed forms for normal data with a normal prior: (30) and (31) of Hart and Rinott."""
+
+import math
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.kernels import NormalKernel
+from jaxpost.numerics import invert
 
 
 def normal_log_psi(problem: Problem, n: Array) -> Array:
@@ -16,3 +19,16 @@ def normal_log_psi(problem: Problem, n: Array) -> Array:
     share = data / precision
     shift = share * (problem.theta1 - problem.theta0) + prior.precision / precision * prior.excess
     return NormalKernel(problem.theta0, shift, precision / (1 + share)).density().log
+
+
+def multivariate_normal_log_psi(problem: Problem, n: Array) -> Array:
+    """The same in d dimensions. With the precisions B of the prior and D of the data, that density
+    has the covariance (B + D)⁻¹ (B + 2D) (B + D)⁻¹.
+    """
+    family, prior, theta0, theta1 = problem.family, problem.prior, problem.theta0, problem.theta1
+    belief, data = invert(prior.covariance)[0], n * family.precision
+    pull = belief @ (prior.mean - theta0) + data @ (theta1 - theta0)
+    (_, log_once), (inverse, log_twice) = invert(belief + data), invert(belief + 2 * data)
+    return (
+        log_once - (log_twice + family.dimension * math.log(math.tau) + pull @ inverse @ pull) / 2
+    )

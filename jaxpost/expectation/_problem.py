@@ -1,5 +1,6 @@
 """A family, a prior, θ0 and θ1: checked, and laid out as a flat batch."""
 
+import bisect
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -20,41 +21,48 @@ from jaxpost._arrays import (
     precision_of,
     require_x64,
 )
-from jaxpost._validation import Requirement, broadcast_batch_shapes, named_leaves
-from jaxpost.families import AbstractFamily
-from jaxpost.priors import AbstractPrior, as_prior, nearest_atom
+from jaxpost._validation import (
+    Requirement,
+    broadcast_batch_shapes,
+    named_leaves,
+    theta_field,
+    whole,
+    with_real_leaves,
+)
+from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as_model
+from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, nearest_atom
 
 MAX_VALUES = 2**31 - 1
 SHORT_N = 255
+MAX_N = 10**12
+_MAX_TALLIED_N = 20_000  # A sum of that many rounded logs has an error of 1e-11.
+_MAX_TALLIES, _MAX_TALLIES_WITH_QUADRATURE = 3 * 10**8, 10**6
 
 
 class Problem(eqx.Module):
-    family: AbstractFamily
-    prior: AbstractPrior
-    theta0: Array
-    theta1: Array
+    family: Any
+    prior: Any
+    theta0: Array = theta_field()
+    theta1: Array = theta_field()
 
     @staticmethod
     def of(
-        family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike
+        family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike
     ) -> "Problem":
         require_x64()
-        if not isinstance(family, AbstractFamily):
+        if not isinstance(as_model(family), AbstractSummable):
             raise ValueError(
-                f"family must be a family, such as families.Bernoulli(), but it is {family!r:.80}"
+                f"{type(family).__name__} data have no sufficient statistic that jaxpost can sum "
+                "over, so they have no exact psi"
             )
-        thetas = as_real("theta0", theta0), as_real("theta1", theta1)
-        problem = Problem(family, as_prior("prior", prior), *thetas)
-        # A transformation or an optimiser may have rebuilt the leaves as other kinds of array.
-        problem = jax.tree.structure(problem).unflatten(
-            namespace(value).asarray(value) if event_rank is None else as_real(name, value)
-            for name, value, event_rank in named_leaves(problem)
-        )
+        prior = as_prior("prior", prior).read_by(family)
+        problem = Problem(family, prior, as_real("theta0", theta0), as_real("theta1", theta1))
+        problem = with_real_leaves(problem)
         precision = max(precision_of(theta0), prior.atom_precision)
         return problem._snapped(precision) if precision > EPSILON else problem
 
     @property
-    def arguments(self) -> tuple[AbstractFamily, AbstractPrior, Array, Array]:
+    def arguments(self) -> tuple[AbstractSummable, AbstractPrior, Array, Array]:
         return self.family, self.prior, self.theta0, self.theta1
 
     @broadcasting
@@ -68,18 +76,50 @@ class Problem(eqx.Module):
         theta1 = self.theta1 + xp.where(self.theta1 == self.theta0, move, 0.0)
         return dataclasses.replace(self, theta0=self.theta0 + move, theta1=theta1)
 
+    def is_atom(self, theta: Array) -> Array:
+        """Whether the prior lists an atom at θ."""
+        atoms = self.prior.listed_atoms()
+        equal = atoms == nearest_atom(atoms, theta)[..., None]
+        return (equal.all(axis=-2) if self.family.event_rank else equal).any(axis=-1)
+
     def requirements(self) -> Iterator[Requirement]:
-        space = self.family.space
         yield from self.family.requirements()
         yield from self.prior.requirements()
-        for name, theta in ("theta0", self.theta0), ("theta1", self.theta1):
-            yield Requirement(
-                name, theta, space.contains(theta), f"be within the family's range {space}"
-            )
-        yield from self.prior.fit(space)
+        yield from self.family.fit("theta0", self.theta0)
+        yield from self.family.fit("theta1", self.theta1)
+        yield from self.prior.suit(self.family)
         if self.prior.is_discrete:
-            atom = nearest_atom(self.prior.listed_atoms(), self.theta0)
-            yield Requirement("theta0", self.theta0, atom == atom, "be one of the prior's atoms")
+            name = "theta0, shown by its first coordinate," if self.family.event_rank else "theta0"
+            shown = self.theta0[..., 0] if self.family.event_rank else self.theta0
+            yield Requirement(name, shown, self.is_atom(self.theta0), "be one of the prior's atoms")
+
+    @property
+    def is_tallied(self) -> bool:
+        """Whether ψ is summed over every tally of the outcomes."""
+        return isinstance(self.family, AbstractFinite) and not isinstance(self.prior, Dirichlet)
+
+    @property
+    def largest_n(self) -> int:
+        if not self.is_tallied:
+            return MAX_N
+        bars, is_slow = self.family.outcomes - 1, self.prior.needs_quadrature(self.family)
+        most = _MAX_TALLIES_WITH_QUADRATURE if is_slow else _MAX_TALLIES
+        sizes = range(1, _MAX_TALLIED_N + 1)
+        return bisect.bisect_right(sizes, most, key=lambda n: math.comb(n + bars, bars))
+
+    def size_requirement(self, n: Array, least: int = 0, spare: int = 0) -> Requirement:
+        """That n be a sample size from `least` on, with `spare` more still in reach."""
+        most, smallest = self.largest_n - spare, self.family.least_real_n
+        if smallest is None:
+            return whole("n", n, least, most)
+        holds = ((n == least) | (n >= least + smallest)) & (n <= most)
+        gap = f"{least}, or from {least + smallest}" if smallest else f"from {least}"
+        return Requirement("n", n, holds, f"be {gap} to {most:,}")
+
+    @property
+    def accuracy(self) -> float:
+        """A bound on the error of log ψ over max(1, |log ψ|), for n up to the limit of `modes`."""
+        return max(self.family.accuracy, self.prior.accuracy)
 
 
 @jax.tree_util.register_dataclass

@@ -10,23 +10,23 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
-from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index, whole
-from jaxpost.expectation._derivative import Derivative
+from jaxpost._elementwise import spoiled
+from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index
+from jaxpost.expectation._derivative import Derivative, N
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
 from jaxpost.expectation._tiles import block_size, complete
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel, Curved
 from jaxpost.numerics import MAX_DERIVATIVE_ORDER
 from jaxpost.priors import AbstractPrior
 
-MAX_N = 10**12
 _LARGEST = float(np.finfo(np.float64).max)
 
 
 def log_psi(
-    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+    family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
 ) -> jax.Array:
     """The log of ψ(n) = E_θ1[posterior of θ0 after n observations].
 
@@ -41,7 +41,8 @@ def log_psi(
     theta1
         The value that the data come from.
     n
-        Sample sizes: whole numbers up to 10¹².
+        Sample sizes, up to 10¹². For normal, exponential and Poisson data they may be fractional,
+        and have derivatives; otherwise they are whole.
 
     Returns
     -------
@@ -68,7 +69,7 @@ def log_psi(
 
 
 def psi(
-    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+    family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
 ) -> jax.Array:
     """ψ(n) itself, with the arguments of `log_psi`. It is 0 below about 1e-308.
 
@@ -82,25 +83,32 @@ def psi(
     return _evaluate(Problem.of(family, prior, theta0, theta1), n, of_log=False)
 
 
-@broadcasting
-def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
+def as_sizes(n: ArrayLike) -> Array:
     if isinstance(n, range):
         if n[MAX_VALUES:]:
             raise ValueError(f"n must list at most {MAX_VALUES:,} sizes, but it is {n}")
-        n = np.arange(n.start, n.stop, n.step, dtype=float)
-    n = as_real("n", n)
+        return np.arange(n.start, n.stop, n.step, dtype=float)
+    return as_real("n", n)
+
+
+def per_problem(x: Array, n: Array) -> Array:
+    """An array with a batch's shape, ready to broadcast against the shape of n that follows it."""
+    return x.reshape(x.shape + (1,) * n.ndim)
+
+
+@broadcasting
+def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
+    n = as_sizes(n)
     shape = broadcast_batch_shapes(problem)
-    batch = Batch.of(problem, n)
-    valid_n = enforce([whole("n", n, 0, MAX_N)])
+    valid_n = enforce([problem.size_requirement(n)])
     valid = enforce(problem.requirements())
+    batch = Batch.of(problem, n)
     if not is_traced(batch):
         values = on_host(cell_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
         refuse_failures(problem, np.isnan(values.max(initial=0)) and np.isnan(values), n)
         return jax.device_put(values)
     values = _differentiable(batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
-    valid = jnp.reshape(valid, np.shape(valid) + (1,) * n.ndim) & valid_n
-    # Multiplying, unlike selecting, spoils the derivative too.
-    return values * jnp.where(valid, 1.0, jnp.nan)
+    return spoiled(values, per_problem(valid, n) & valid_n)
 
 
 def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
@@ -109,12 +117,20 @@ def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
         return
     index = np.unravel_index(np.argmax(failed), np.shape(failed))
     size = "" if n is None else f" for n = {show(np.broadcast_to(n, failed.shape)[index])}"
-    cause = (
-        "its parameters are beyond the range of floating point"
-        if problem.prior.is_named
-        else "the marginal is improper, or log_density is NaN, −inf throughout or too rough "
-        "between low and high; a Density must be integrable, with its poles among the breakpoints"
-    )
+    causes = []
+    if getattr(problem.family, "is_checked", False):
+        causes.append(
+            "the family's law does not have mass 1 and the mean that log_partition implies (check "
+            "log_base, support and lattice), or n is so large that its terms cancel beyond 1e-8"
+        )
+    if isinstance(problem.family, Curved):
+        causes.append("the family's probabilities are NaN or negative, or do not add up to 1")
+    if not problem.prior.is_named:
+        causes.append(
+            "the marginal is improper, or log_density is NaN, −inf throughout or too rough between "
+            "low and high; a Density must be integrable, with its poles among the breakpoints"
+        )
+    cause = "; or ".join(causes) or "its parameters are beyond the range of floating point"
     raise ValueError(f"psi has no value{size}{show_index(index)} with this prior: {cause}")
 
 
@@ -165,20 +181,21 @@ def _(derivative: Derivative, primals: tuple[Batch], tangents: tuple[Any]) -> tu
     # Each cell's own gradient is a value like any other, so JAX never differentiates the loops
     # over blocks. That keeps memory bounded and gives reverse mode, to every order.
     (batch,), (change,) = primals, tangents
+    steps = {i: x for i, x in enumerate(change.leaves) if not isinstance(x, SymbolicZero)}
     if not isinstance(change.n, SymbolicZero):
-        raise ValueError("n is a whole number, so psi has no derivative in it")
+        if batch.problem.family.least_real_n is None:
+            raise ValueError("n is a whole number for this family, so psi has no derivative in it")
+        steps[N] = change.n
     if derivative.order == MAX_DERIVATIVE_ORDER:
         raise ValueError(f"psi has derivatives up to order {MAX_DERIVATIVE_ORDER} only")
-    chosen = tuple(i for i, leaf in enumerate(change.leaves) if not isinstance(leaf, SymbolicZero))
+    chosen = tuple(steps)
     value = _differentiable(batch, derivative)
     gradient = _differentiable(batch, derivative._replace(leaves=(*derivative.leaves, chosen)))
     tangent, start = jnp.zeros_like(value), 0
-    for i in chosen:
-        shape = change.leaves[i].shape
-        size = math.prod(shape[batch.rank :])
-        step = change.leaves[i].reshape(
-            *shape[: batch.rank], *(1,) * (value.ndim - batch.rank), size
-        )
+    for i, step in steps.items():
+        kept = step.shape[: batch.rank + (i == N)]
+        size = math.prod(step.shape[len(kept) :])
+        step = step.reshape(*kept, *(1,) * (value.ndim - len(kept)), size)
         tangent += (gradient[..., start : start + size] * step).sum(axis=-1)
         start += size
     return value, tangent

@@ -9,19 +9,20 @@ from jaxpost.expectation._loops import write_rows
 from jaxpost.expectation._methods import choose_methods, each_cell, general_strips
 from jaxpost.expectation._problem import Batch
 from jaxpost.expectation._tiles import Method, block_size, complete
-from jaxpost.priors import AbstractPrior, nearest_atom
+from jaxpost.families import AbstractFamily
+from jaxpost.priors import nearest_atom
 
 
-def error_bound(prior: AbstractPrior, log_psi: Array) -> Array:
-    """A bound on the error of a computed log ψ, for n up to the limit of `modes`."""
-    return (1e-11 if prior.is_named else 1e-9) * namespace(log_psi).maximum(abs(log_psi), 1.0)
+def error_bound(accuracy: float, log_psi: Array) -> Array:
+    """A bound on the error of a computed log ψ, given the problem's `accuracy`."""
+    return accuracy * namespace(log_psi).maximum(abs(log_psi), 1.0)
 
 
-def _difference_signs(prior: AbstractPrior, logs: Array) -> Array:
+def _difference_signs(accuracy: float, logs: Array) -> Array:
     xp = namespace(logs)
     before, after = logs[:, :-1], logs[:, 1:]
     zero = xp.minimum(before, after) == -np.inf
-    errors = error_bound(prior, logs)
+    errors = error_bound(accuracy, logs)
     settled = zero | (abs(after - before) > errors[:, :-1] + errors[:, 1:])
     return xp.where(settled, (after > before) * 1.0 - (after < before), np.nan)
 
@@ -51,28 +52,31 @@ def step_signs(batch: Batch, log_psi: Array) -> Array:
     """1, −1, 0 for proved level or NaN for undecided, between consecutive n of a flat batch."""
     xp, problem = namespace(batch, log_psi), batch.problem
     prior, atoms = problem.prior, problem.prior.listed_atoms()
-    signs = _difference_signs(prior, log_psi)
+    signs = _difference_signs(problem.accuracy, log_psi)
 
     # Corollary 5: under its own data, belief in θ0 never falls once the posterior is proper.
     same = (problem.theta0 == problem.theta1) | (
         nearest_atom(atoms, problem.theta0) == problem.theta1
     )
+    same = same.all(axis=-1) if problem.family.event_rank else same
     signs = xp.where(same[:, None] & xp.isnan(signs), 1.0, signs)
     is_known = (log_psi[:, :-1] < np.inf) & ~xp.isnan(log_psi[:, 1:])
     usable = is_known & (prior.is_proper | (batch.n[:, :-1] > 0))
 
-    if prior.is_discrete:
+    if prior.is_discrete and not problem.family.event_rank:
         # Close to 1, ψ has lost its digits, but 1 − ψ has not.
         flat = xp.isnan(signs) & is_known & (log_psi[:, :-1] > -0.1)
 
         def by_complement(rows: Array, signs: Array) -> Array:
             steps = flat[rows]
             ends = xp.pad(steps, ((0, 0), (1, 0))) | xp.pad(steps, ((0, 0), (0, 1)))
-            found = -_difference_signs(prior, _log_complement(batch.take(rows), ends))
+            found = -_difference_signs(problem.accuracy, _log_complement(batch.take(rows), ends))
             return xp.where(steps, found, signs[rows])
 
         size = 2 * block_size(batch) // atoms.shape[-1]
         signs = write_rows(by_complement, flat.any(axis=1), size, signs)
 
+    if not isinstance(problem.family, AbstractFamily) or problem.family.is_checked:
+        return signs
     drift = Method(each_cell, 1, general_strips(batch, Derivative()), 16, (drift_sign,))
     return complete([drift], batch.replace(n=batch.n[:, :-1]), signs, usable)

@@ -14,7 +14,6 @@ from jaxpost.expectation._product import count_subgrids, is_grid, take_subgrid
 from jaxpost.expectation._psi import cell_values, wanted_cells
 from jaxpost.expectation._steps import error_bound, step_signs
 from jaxpost.expectation._tiles import block_size, page_size, piece_indices
-from jaxpost.priors import AbstractPrior
 
 Fields: TypeAlias = dict[str, Array]
 
@@ -46,7 +45,7 @@ def _room(xp: Any, size: int, length: int, fields: Iterable[str]) -> Fields:
     return {name: empty(xp, *kinds[name]) for name in fields}
 
 
-def _at_a_glance(prior: AbstractPrior, log_psi: Array) -> Fields:
+def _at_a_glance(accuracy: float, log_psi: Array) -> Fields:
     """Right for the curves that are `is_clear`: each step exceeds twice the largest error."""
     xp, steps = namespace(log_psi), log_psi[:, 1:] - log_psi[:, :-1]
     size = xp.maximum(log_psi.max(axis=1), -log_psi.min(axis=1))
@@ -61,7 +60,7 @@ def _at_a_glance(prior: AbstractPrior, log_psi: Array) -> Fields:
         "count": is_maximum.sum(axis=1, dtype=np.int32).astype(np.int64),
         "undecided": xp.zeros(len(steps), np.int64),
         "valid": ~xp.isnan(size),
-        "is_clear": abs(steps).min(axis=1, initial=np.inf) > 2 * error_bound(prior, size),
+        "is_clear": abs(steps).min(axis=1, initial=np.inf) > 2 * error_bound(accuracy, size),
     }
 
 
@@ -80,11 +79,11 @@ def _with_care(batch: Batch, log_psi: Array, wanted: Array) -> Fields:
 
 
 def _examine_page(batch: Batch, fields: tuple[str, ...], last: Array) -> Fields:
-    prior, length = batch.problem.prior, batch.n.shape[-1]
+    accuracy, length = batch.problem.accuracy, batch.n.shape[-1]
     log_psi = cell_values(batch, Derivative(), last).reshape(batch.size, length)
 
     def glance(rows: Array, out: Fields) -> Fields:
-        found = _at_a_glance(prior, log_psi[rows])
+        found = _at_a_glance(accuracy, log_psi[rows])
         return {name: found[name] for name in out}
 
     def settle(rows: Array, out: Fields) -> Fields:

@@ -1,22 +1,62 @@
 """Families of distributions for one observation, indexed by θ."""
 
-from jaxpost.families._base import AbstractCountFamily, AbstractFamily, Linear, Space, Stages
+from jaxpost.families._base import AbstractCountFamily, AbstractFamily, Linear, Stages
 from jaxpost.families._binomial import Bernoulli, Binomial
 from jaxpost.families._exponential import Exponential
+from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
 from jaxpost.families._geometric import Geometric
+from jaxpost.families._location import (
+    AbstractLocation,
+    Cauchy,
+    Laplace,
+    Location,
+    Logistic,
+    ShiftedExponential,
+    ShiftedGamma,
+    UniformLocation,
+    UniformScale,
+)
+from jaxpost.families._model import (
+    AbstractModel,
+    AbstractSummable,
+    ClosedUnderAverages,
+    Space,
+    as_model,
+)
+from jaxpost.families._multivariate_normal import MultivariateNormal
+from jaxpost.families._natural import AbstractExponentialFamily
 from jaxpost.families._normal import Normal
 from jaxpost.families._poisson import Poisson
 
 __all__ = [
     "AbstractCountFamily",
+    "AbstractExponentialFamily",
     "AbstractFamily",
+    "AbstractFinite",
+    "AbstractLocation",
+    "AbstractModel",
+    "AbstractSummable",
     "Bernoulli",
     "Binomial",
+    "Categorical",
+    "Cauchy",
+    "ClosedUnderAverages",
+    "Curved",
     "Exponential",
     "Geometric",
+    "Laplace",
     "Linear",
+    "Location",
+    "Logistic",
+    "MultivariateNormal",
     "Normal",
     "Poisson",
+    "ShiftedExponential",
+    "ShiftedGamma",
     "Space",
     "Stages",
+    "UniformLocation",
+    "UniformScale",
+    "as_model",
+    "average_of",
 ]

@@ -1,34 +1,19 @@
-"""What a family must provide."""
+"""What a family with a scalar sufficient statistic must provide."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array
-from jaxpost._validation import AbstractValidated, show
-from jaxpost.kernels import AbstractKernel
-from jaxpost.numerics import Domain, Scaled, Split
+from jaxpost._arrays import Array, is_traced
+from jaxpost.families._model import AbstractSummable, ClosedUnderAverages
+from jaxpost.kernels import AbstractLikelihood
+from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integrate_positive
 
 MAX_STAGES = 9
-
-
-class Space(NamedTuple):
-    """An interval of parameters."""
-
-    low: float
-    high: float
-    includes_low: bool = False
-    includes_high: bool = False
-
-    def contains(self, theta: Array) -> Array:
-        above = theta >= self.low if self.includes_low else theta > self.low
-        return above & (theta <= self.high if self.includes_high else theta < self.high)
-
-    def __str__(self) -> str:
-        opening, closing = "(["[self.includes_low], ")]"[self.includes_high]
-        return f"{opening}{show(self.low)}, {show(self.high)}{closing}"
+_SCORED_N = 4.0  # With fewer, a deviation below the mean would reach the end of a range.
 
 
 class Linear(NamedTuple):
@@ -64,15 +49,15 @@ class Stages(NamedTuple):
         return Stages(family, sizes, 0.0, np.full(MAX_STAGES - 1, 1 / (MAX_STAGES - 1)))
 
 
-class AbstractFamily(AbstractValidated):
+class AbstractFamily(AbstractSummable):
     """The law of a sufficient statistic u of n observations, and the likelihood that it gives."""
 
-    space: ClassVar[Space]
-    kernel: ClassVar[type[AbstractKernel]]
     lattice: ClassVar[bool] = False
     """Whether u is an integer."""
     log_concave: ClassVar[bool] = False
     """Whether the base measure of u is log-concave. If not, its whole range is visited."""
+    is_checked: ClassVar[bool] = False
+    """Whether its law is a user's formula, which each sum then checks, and which has no stages."""
 
     @abc.abstractmethod
     def statistic(self, theta: Array, n: Array) -> Domain:
@@ -83,8 +68,28 @@ class AbstractFamily(AbstractValidated):
         """The probability or density of u under θ, smooth between the integers."""
 
     @abc.abstractmethod
-    def likelihood(self, pivot: Array, n: Array, u: Split) -> AbstractKernel:
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> AbstractLikelihood:
         """The likelihood of u, relative to its value at `pivot`."""
+
+    def rounding(self, theta: Array, n: Array) -> Array:
+        """The error in the log of a likely probability that does not shrink with that log."""
+        return 0.0
+
+    def total(self, f: Integrand, statistic: Domain, **options: Any) -> Scaled:
+        """Sum or integrate f over the statistic, with the options of `integrate`."""
+        ends = statistic[:2]
+        if not self.lattice and not is_traced(ends) and ends == (0, jnp.inf):
+            return integrate_positive(f, statistic, **options)
+        return integrate(f, statistic, lattice=self.lattice, **options)
+
+    def log_likelihood(self, theta: Array, step: Array, x: Split) -> Array:
+        return self.likelihood(theta, _SCORED_N, x).ratio(Split(theta, step[0])).log
+
+    def mean_square(self, score: Callable[[Split], Array], theta: Array) -> Array:
+        # The score is linear in u, so Gauss's rule with two nodes is exact.
+        _, _, mean, deviation = self.statistic(theta, _SCORED_N)
+        scores = jnp.stack([score(Split(mean, side * deviation)) for side in (-1, 1)])
+        return (scores.T / (2 * _SCORED_N)) @ scores
 
     def stages(self, n: Array) -> Stages:
         """The stages between n observations and n + 1."""
@@ -103,7 +108,7 @@ class AbstractFamily(AbstractValidated):
         return 1.0
 
 
-class AbstractCountFamily(AbstractFamily):
+class AbstractCountFamily(AbstractFamily, ClosedUnderAverages):
     """Counts in Panjer's class: P(k + 1) / P(k) = odds(θ) · (base(n) + slope · k) / (k + 1)."""
 
     lattice: ClassVar[bool] = True

@@ -10,8 +10,9 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, whole
-from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Space, Stages
-from jaxpost.kernels import AbstractKernel, BetaKernel
+from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Stages
+from jaxpost.families._model import Space, log_near_one, root_gap
+from jaxpost.kernels import AbstractLikelihood, BetaKernel
 from jaxpost.numerics import Domain, Scaled, Split
 
 MAX_TRIALS = 10**9
@@ -21,7 +22,7 @@ class AbstractTrials(AbstractCountFamily):
     """The statistic counts the successes in `base(n)` trials."""
 
     space: ClassVar[Space] = Space(0.0, 1.0, includes_low=True, includes_high=True)
-    kernel: ClassVar[type[AbstractKernel]] = BetaKernel
+    kernel: ClassVar[type[AbstractLikelihood]] = BetaKernel
     slope: ClassVar[int] = -1
 
     @abc.abstractmethod
@@ -43,6 +44,12 @@ class AbstractTrials(AbstractCountFamily):
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         likelihood = self.likelihood(theta, n, u)
         return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(self.base(n)))
+
+    def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
+        heads = jnp.sqrt(theta0) * jnp.sqrt(theta1)
+        tails, gap = jnp.sqrt((1 - theta0) * (1 - theta1)), theta1 - theta0
+        distance = (root_gap(theta0, theta1, gap) + root_gap(1 - theta0, 1 - theta1, gap)) / 2
+        return heads / (heads + tails), 2 * self.base(1.0) * log_near_one(heads + tails, distance)
 
 
 class Bernoulli(AbstractTrials):

@@ -6,17 +6,20 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.families._base import AbstractFamily, Space
-from jaxpost.kernels import AbstractKernel, GammaKernel
-from jaxpost.numerics import Domain, Scaled, Split, gamma_density
+from jaxpost.families._base import AbstractFamily
+from jaxpost.families._model import ClosedUnderAverages, Space, log_near_one
+from jaxpost.kernels import AbstractLikelihood, GammaKernel
+from jaxpost.numerics import Domain, Scaled, Split, divide, gamma_density
 
 
-class Exponential(AbstractFamily):
+class Exponential(AbstractFamily, ClosedUnderAverages):
     """Exponential waiting times with rate θ > 0. The statistic is their sum."""
 
     space: ClassVar[Space] = Space(0.0, jnp.inf)
-    kernel: ClassVar[type[AbstractKernel]] = GammaKernel
+    kernel: ClassVar[type[AbstractLikelihood]] = GammaKernel
     log_concave: ClassVar[bool] = True
+    # Below this, the time has mass nearer to 0 than floats reach.
+    least_real_n: ClassVar[float | None] = 0.1
 
     def statistic(self, theta: Array, n: Array) -> Domain:
         return Domain(0.0, jnp.inf, n / theta, jnp.sqrt(n) / theta)
@@ -32,6 +35,11 @@ class Exponential(AbstractFamily):
         likelihood = self.likelihood(theta, n, u)
         unit = gamma_density(n, likelihood.exposure * theta, likelihood.excess)
         return unit * Scaled(jnp.log(theta))
+
+    def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
+        theta2 = theta0 / 2 + theta1 / 2
+        shortfall = (divide(theta1 - theta0, theta2) / 2) ** 2
+        return theta2, log_near_one(divide(theta0, theta2) * divide(theta1, theta2), shortfall)
 
     def stage_statistic(self, theta: Array, n: Array) -> Domain:
         return self.statistic(theta, n + 1)

@@ -5,8 +5,9 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array
-from jaxpost.families._base import AbstractCountFamily, Linear, Space
-from jaxpost.kernels import AbstractKernel, BetaKernel
+from jaxpost.families._base import AbstractCountFamily, Linear
+from jaxpost.families._model import Space, log_near_one, root_gap
+from jaxpost.kernels import AbstractLikelihood, BetaKernel
 from jaxpost.numerics import Domain, Scaled, Split
 
 
@@ -14,7 +15,7 @@ class Geometric(AbstractCountFamily):
     """The failures before a success of probability θ in (0, 1]. The statistic is their sum."""
 
     space: ClassVar[Space] = Space(0.0, 1.0, includes_high=True)
-    kernel: ClassVar[type[AbstractKernel]] = BetaKernel
+    kernel: ClassVar[type[AbstractLikelihood]] = BetaKernel
     slope: ClassVar[int] = 1
 
     def odds(self, theta: Array) -> Array:
@@ -31,6 +32,12 @@ class Geometric(AbstractCountFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return self.occupation(theta, n, u) * Scaled(jnp.log(n / (n + u.value)))
+
+    def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
+        tails = jnp.sqrt((1 - theta0) * (1 - theta1))
+        theta2 = (theta0 + theta1 * (1 - theta0)) / (1 + tails)
+        shortfall = root_gap(1 - theta0, 1 - theta1, (theta1 - theta0) / theta2)
+        return theta2, log_near_one((theta0 / theta2) * (theta1 / theta2), shortfall)
 
     def stage_statistic(self, theta: Array, n: Array) -> Domain:
         return self.statistic(theta, n + 1)

@@ -7,17 +7,19 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, positive
-from jaxpost.families._base import AbstractFamily, Space, Stages
-from jaxpost.kernels import AbstractKernel, NormalKernel
+from jaxpost.families._base import AbstractFamily, Stages
+from jaxpost.families._model import ClosedUnderAverages, Space
+from jaxpost.kernels import AbstractLikelihood, NormalKernel
 from jaxpost.numerics import Domain, Scaled, Split
 
 
-class Normal(AbstractFamily):
+class Normal(AbstractFamily, ClosedUnderAverages):
     """Normal data with mean θ and standard deviation `sigma`. The statistic is their mean."""
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
-    kernel: ClassVar[type[AbstractKernel]] = NormalKernel
+    kernel: ClassVar[type[AbstractLikelihood]] = NormalKernel
     log_concave: ClassVar[bool] = True
+    least_real_n: ClassVar[float | None] = 0.0
 
     sigma: Array
 
@@ -35,6 +37,9 @@ class Normal(AbstractFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return self.likelihood(theta, n, u).density()
+
+    def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
+        return theta0 / 2 + theta1 / 2, -(((theta1 - theta0) / (2 * self.sigma)) ** 2)
 
     def stages(self, n: Array) -> Stages:
         return Stages.instants(self, n)

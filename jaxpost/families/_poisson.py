@@ -5,8 +5,9 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array
-from jaxpost.families._base import AbstractCountFamily, Linear, Space, Stages
-from jaxpost.kernels import AbstractKernel, GammaKernel
+from jaxpost.families._base import AbstractCountFamily, Linear, Stages
+from jaxpost.families._model import Space, root_gap
+from jaxpost.kernels import AbstractLikelihood, GammaKernel
 from jaxpost.numerics import Domain, Scaled, Split, gamma_density
 
 
@@ -14,8 +15,9 @@ class Poisson(AbstractCountFamily):
     """Poisson counts with mean θ ≥ 0. The statistic is their sum."""
 
     space: ClassVar[Space] = Space(0.0, jnp.inf, includes_low=True)
-    kernel: ClassVar[type[AbstractKernel]] = GammaKernel
+    kernel: ClassVar[type[AbstractLikelihood]] = GammaKernel
     slope: ClassVar[int] = 0
+    least_real_n: ClassVar[float | None] = 0.0
 
     def odds(self, theta: Array) -> Array:
         return theta
@@ -31,6 +33,9 @@ class Poisson(AbstractCountFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return gamma_density(u.value + 1, n * theta, self.likelihood(theta, n, u).excess + 1)
+
+    def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
+        return jnp.sqrt(theta0) * jnp.sqrt(theta1), -root_gap(theta0, theta1, theta1 - theta0)
 
     def stages(self, n: Array) -> Stages:
         return Stages.instants(self, n)

@@ -60,12 +60,14 @@ _KINDS: dict[str, dict[str, Callable[..., Any]]] = {
         "normal": families.Normal,
         "exponential": families.Exponential,
         "geometric": families.Geometric,
+        "categorical": families.Categorical,
     },
     "prior": {
         "discrete": priors.Discrete,
         "beta": priors.Beta,
         "gamma": priors.Gamma,
         "normal": priors.Normal,
+        "dirichlet": priors.Dirichlet,
         "mixture": priors.Mixture,
         "truncated": priors.Truncated,
         "flat": priors.Flat,
@@ -78,7 +80,7 @@ _KINDS: dict[str, dict[str, Callable[..., Any]]] = {
 class ProblemFile(NamedTuple):
     """The arguments of `jaxpost.modes`, in order."""
 
-    family: families.AbstractFamily
+    family: families.AbstractModel
     prior: priors.AbstractPrior
     theta0: ArrayLike
     theta1: ArrayLike
@@ -93,13 +95,21 @@ def _expand(role: str, text: str) -> Table:
     if {"weights", "prior"} & set(names):
         raise ValueError(f"a {kind} prior must be a table with the keys kind, {', '.join(names)}")
     values = listed.split(",") if listed.strip() else []
+    if names == ["alpha"]:
+        return {"kind": kind, "alpha": values}
     if len(values) != len(names):
         form = f"{kind}:{','.join(name.upper() for name in names)}".rstrip(":")
         raise ValueError(f"the {role} {text!r:.80} must be written as {form}")
     return {"kind": kind, **dict(zip(names, values, strict=True))}
 
 
-def _parse(role: str, table: Any, read: Reader, nesting: int = 0) -> Table:
+def _number_or_list(name: str, value: Any, read: Reader) -> Any:
+    return numbers(name, value, read) if isinstance(value, list | tuple) else read(name, value)
+
+
+def _parse(role: str, table: Any, read: Reader, nesting: int = 0) -> Any:
+    if role == "family" and isinstance(table, families.AbstractModel):
+        return table
     if isinstance(table, str):
         table = _expand(role, table)
     if not isinstance(table, dict):
@@ -120,7 +130,10 @@ def _parse(role: str, table: Any, read: Reader, nesting: int = 0) -> Table:
             if not isinstance(value, list):
                 raise ValueError(f"components must be a list of priors, but it is {value!r:.80}")
             return [_parse(role, component, read, nesting + 1) for component in value]
-        return numbers(name, value, read) if name in ("atoms", "weights") else read(name, value)
+        if name == "atoms" and isinstance(value, list | tuple):
+            return [_number_or_list(f"atoms[{i}]", x, read) for i, x in enumerate(value)]
+        is_list = name in ("atoms", "weights", "alpha")
+        return numbers(name, value, read) if is_list else read(name, value)
 
     return {"kind": kind, **{name: argument(name, table[name]) for name in names}}
 
@@ -133,7 +146,12 @@ def parse_problem(
     parsed = {role: _parse(role, table[role], read) for role in _KINDS if role in table}
     check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *others))
     table = {"n_max": DEFAULT_N_MAX} | table
-    return parsed | {key: read(key, table[key]) for key in ("theta0", "theta1", "n_max")}
+    family = parsed["family"]
+    is_vector = family["kind"] == "categorical" if isinstance(family, dict) else family.event_rank
+    for key in "theta0", "theta1":
+        value = table[key].split(",") if is_vector and isinstance(table[key], str) else table[key]
+        parsed[key] = numbers(key, value, read) if is_vector else read(key, value)
+    return parsed | {"n_max": read("n_max", table["n_max"])}
 
 
 def _build(role: str, value: Any) -> Any:
@@ -145,7 +163,7 @@ def _build(role: str, value: Any) -> Any:
     return _KINDS[role][value["kind"]](**arguments)
 
 
-def build_family(table: Table | str) -> families.AbstractFamily:
+def build_family(table: Table | str | families.AbstractModel) -> families.AbstractModel:
     return _build("family", _parse("family", table, number))
 
 
@@ -158,12 +176,17 @@ def build_problem(table: Table) -> ProblemFile:
 
 
 def describe(role: str, value: Any) -> Any:
-    """The exact table for one family or prior, or the exact form of one of their numbers."""
+    """The exact table for one family or prior, or the exact form of one of their numbers.
+
+    A family that no file can state stands for itself.
+    """
     if isinstance(value, tuple) or np.ndim(value):
         return [describe(role, item) for item in value]
-    if not isinstance(value, families.AbstractFamily | priors.AbstractPrior):
+    if not isinstance(value, families.AbstractModel | priors.AbstractPrior):
         return intended(float(value))
     kind = next((kind for kind, make in _KINDS[role].items() if make is type(value)), None)
+    if kind is None and role == "family":
+        return value
     if kind is None:
         raise ValueError(f"a {type(value).__name__} {role} cannot be stated in a problem file")
     names = inspect.signature(type(value)).parameters

@@ -22,15 +22,18 @@ class Update(NamedTuple):
     """The size of the terms that were added to make `shift`."""
 
 
-class AbstractKernel(eqx.Module):
-    """An unnormalised function of θ, measured against its value at a pivot.
-
-    Only ratios are ever formed. Near the pivot they rest on `excess`, the observed statistic less
-    its expectation at the pivot, which the family computes without cancellation.
-    """
+class AbstractLikelihood(eqx.Module):
+    """An unnormalised function of θ, measured against its value at a pivot."""
 
     pivot: Array
-    excess: Array
+
+    @property
+    def is_unimodal(self) -> bool:
+        return True
+
+    def rounding(self) -> Array:
+        """The error in the log of a ratio that does not shrink with that log."""
+        return 0.0
 
     @abc.abstractmethod
     def ratio(self, theta: Split) -> Scaled:
@@ -43,6 +46,16 @@ class AbstractKernel(eqx.Module):
     @abc.abstractmethod
     def mode_and_width(self) -> tuple[Array, Array]:
         """Where the kernel peaks, and roughly how wide it is."""
+
+
+class AbstractKernel(AbstractLikelihood):
+    """A likelihood that has the shape of a conjugate law.
+
+    Near the pivot its ratios rest on `excess`, the observed statistic less its expectation at the
+    pivot, which the family computes without cancellation.
+    """
+
+    excess: Array
 
     @abc.abstractmethod
     def density(self) -> Scaled:

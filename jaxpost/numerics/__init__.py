@@ -1,9 +1,12 @@
 """Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
 
-from jaxpost.numerics._features import find_features
-from jaxpost.numerics._integrate import Domain, Integrand, integrate
+from jaxpost.numerics._features import find_features, largest_jump
+from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
+from jaxpost.numerics._matrix import invert
+from jaxpost.numerics._roots import as_root, bisect, find_root
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
+from jaxpost.numerics._slopes import edge_guard, reversible, slope
 from jaxpost.numerics._special import (
     NEAR,
     divide,
@@ -25,11 +28,18 @@ __all__ = [
     "Node",
     "Scaled",
     "Split",
+    "as_root",
+    "bisect",
     "divide",
+    "edge_guard",
     "find_features",
+    "find_root",
     "gamma_density",
     "integrate",
     "integrate_interval",
+    "integrate_positive",
+    "invert",
+    "largest_jump",
     "log",
     "log1p",
     "log1p_gap",
@@ -37,5 +47,7 @@ __all__ = [
     "minus_product",
     "nonzero",
     "power_of_two_below",
+    "reversible",
+    "slope",
     "vanishing_power",
 ]

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost._arrays import EPSILON, Array
 
 _POINTS = 8192
 _MOST = 64
 _UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
 _STENCIL = 5
+_ZOOM, _ZOOMS = 64, 24
 # On an infinite range, points are under 0.5% apart, out to a distance of 10⁶.
 _HALF_LINE = 10.0 ** (12 * _UNIT - 6)
 _LINE = 0.02 * np.sinh(18.5 * (2 * _UNIT - 1))
@@ -46,3 +47,29 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
     peak &= ~((before <= known[:, None]) & (known[:, None] <= after)).any(axis=0)
     strength, index = lax.top_k(jnp.where(peak, roughness[middle], 0.0).astype(jnp.float32), _MOST)
     return jnp.where(strength > 0, places[index], jnp.nan)
+
+
+def largest_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
+    """The largest step that f takes between neighbouring floats on the line, over its top.
+
+    It is looked for at the `known` points, and at those that `find_features` finds.
+    """
+    found = find_features(log_f, -jnp.inf, jnp.inf, jnp.zeros(0))
+    reach = _STENCIL * 0.005 * (jnp.abs(found) + 0.02)
+    nudge = 2 * EPSILON * jnp.abs(known) + 1e-290
+    centres, reaches = jnp.append(found, known), jnp.append(reach, nudge)
+    top = jnp.nanmax(log_f(jnp.concatenate([_LINE, centres - reaches, centres + reaches])))
+
+    def heights(x: Array) -> Array:
+        return jnp.nan_to_num(jnp.exp(log_f(x) - top))
+
+    def zoom(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        centres, reaches = state
+        rows = centres[:, None] + reaches[:, None] * np.linspace(-1, 1, _ZOOM)
+        roughest = jnp.abs(jnp.diff(heights(rows), 4)).argmax(axis=1) + 2
+        least = 2 * EPSILON * jnp.abs(centres)
+        return rows[np.arange(len(rows)), roughest], jnp.maximum(reaches * 8 / _ZOOM, least)
+
+    centres, reaches = lax.fori_loop(0, _ZOOMS, zoom, (centres, reaches))
+    steps = jnp.abs(heights(centres + reaches) - heights(centres - reaches))
+    return jnp.where(jnp.isnan(centres), 0.0, steps).max()

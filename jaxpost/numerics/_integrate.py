@@ -28,6 +28,8 @@ Channel 0 is non-negative and steers the panels. The others are integrated along
 _MAX_PANELS = 4000
 _FARTHEST = 1e100  # In scales. This is where an infinite range ends.
 _NEGLIGIBLE = 42.0
+_LOG_RANGE = -460.0, 230.0
+_WIDEST_IN_LOGS = 0.02  # The first probes reach 400 times as far.
 _NOISE = 64 * EPSILON  # The rounding error of a logarithm, over its size.
 
 
@@ -164,6 +166,20 @@ def integrate(
         (search, march),
     )
     return _scaled_total(march) * Scaled(jnp.where(march.direction == 0, 0.0, jnp.nan))
+
+
+def integrate_positive(f: Integrand, domain: Domain, **options: Any) -> Scaled:
+    """`integrate` over (0, ∞) in the log of the variable, where a power at 0 is smooth."""
+    anchor = lax.stop_gradient(domain.guess)
+
+    def in_logs(x: Split) -> Scaled:
+        origin, close = anchor * jnp.exp(x.origin), jnp.abs(x.offset) < 0.5
+        step = jnp.where(close, origin * jnp.expm1(x.offset), 0.0)
+        u = Split(jnp.where(close, origin, origin * jnp.exp(x.offset)), step)
+        return f(u) * Scaled(jnp.log(origin) + x.offset)
+
+    scale = jnp.minimum(domain.scale / anchor, _WIDEST_IN_LOGS)
+    return integrate(in_logs, Domain(*_LOG_RANGE, 0.0, scale), lattice=False, **options)
 
 
 def _scaled_total(march: _March) -> Scaled:

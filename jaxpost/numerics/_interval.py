@@ -97,7 +97,7 @@ def integrate_interval(
     f: Callable[[Node], Scaled],
     domain: Domain,
     *,
-    tolerance: float,
+    tolerance: Array,
     channels: int = 1,
     exact_decays: tuple[Array, ...] = (),
     log_remainder: Callable[[Array, Array], Array] | None = None,

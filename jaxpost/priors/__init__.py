@@ -1,25 +1,31 @@
 """Priors on θ. Their parameters broadcast, so one object is a whole batch of priors."""
 
-from jaxpost.priors._base import AbstractPrior, as_prior
+from jaxpost.priors._base import AbstractPrior, AbstractScalarPrior, as_prior
 from jaxpost.priors._conjugate import Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
 from jaxpost.priors._flat import Flat
 from jaxpost.priors._measure import Measure, nearest_atom
 from jaxpost.priors._mixture import Mixture
+from jaxpost.priors._numpyro import from_numpyro
 from jaxpost.priors._truncated import Truncated
+from jaxpost.priors._vector import Dirichlet, MultivariateNormal
 
 __all__ = [
     "AbstractPrior",
+    "AbstractScalarPrior",
     "Beta",
     "Density",
+    "Dirichlet",
     "Discrete",
     "Flat",
     "Gamma",
     "Measure",
     "Mixture",
+    "MultivariateNormal",
     "Normal",
     "Truncated",
     "as_prior",
+    "from_numpyro",
     "nearest_atom",
 ]

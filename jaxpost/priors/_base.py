@@ -2,13 +2,13 @@
 
 import abc
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from jaxpost._arrays import EPSILON, Array, namespace
 from jaxpost._validation import AbstractValidated, Requirement
-from jaxpost.families import AbstractFamily, Space
+from jaxpost.families import AbstractModel, Space
 from jaxpost.priors._measure import Measure
 
 
@@ -35,24 +35,25 @@ class Window(NamedTuple):
 class AbstractPrior(AbstractValidated):
     """A measure on θ: atoms, densities, or both."""
 
-    @abc.abstractmethod
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
-        """The part of one prior that lies in `window`, not renormalised."""
+    event_rank: ClassVar[int] = 0
+    """1 if θ is a vector."""
 
     @abc.abstractmethod
-    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
-        """What it takes for the part in `window` to lie in a parameter space."""
+    def suit(self, family: AbstractModel) -> Iterator[Requirement]:
+        """What it takes to be a prior for this family."""
 
-    @abc.abstractmethod
-    def has_mass(self, window: Window) -> Array:
-        """Whether any of the prior lies in `window`."""
+    def read_by(self, family: AbstractModel) -> "AbstractPrior":
+        """The prior, with θ a number or a vector as this family has it."""
+        if family.event_rank != self.event_rank:
+            kinds = "a number", "a vector"
+            raise ValueError(
+                f"theta is {kinds[family.event_rank]} for {type(family).__name__} data, "
+                f"but {kinds[self.event_rank]} for a {type(self).__name__} prior"
+            )
+        return self
 
-    def needs_quadrature(self, family: AbstractFamily) -> bool:
+    def needs_quadrature(self, family: AbstractModel) -> bool:
         """Whether its marginal with this family has no closed form."""
-        return not (self.is_discrete or self.is_conjugate(family))
-
-    def is_conjugate(self, family: AbstractFamily) -> bool:
-        """Whether it is one density, of the same shape as this family's likelihood."""
         return False
 
     def listed_atoms(self) -> Array:
@@ -82,8 +83,38 @@ class AbstractPrior(AbstractValidated):
         """Whether every density in it is the library's own, and so known to full accuracy."""
         return True
 
+    @property
+    def accuracy(self) -> float:
+        return 1e-11 if self.is_named else 1e-9
 
-class AbstractContinuous(AbstractPrior):
+
+class AbstractScalarPrior(AbstractPrior):
+    """A prior on a number."""
+
+    @abc.abstractmethod
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
+        """The part of one prior that lies in `window`, not renormalised."""
+
+    @abc.abstractmethod
+    def fit(self, space: Space, window: Window | None = None) -> Iterator[Requirement]:
+        """What it takes for the part in `window` to lie in a parameter space."""
+
+    @abc.abstractmethod
+    def has_mass(self, window: Window) -> Array:
+        """Whether any of the prior lies in `window`."""
+
+    def suit(self, family: AbstractModel) -> Iterator[Requirement]:
+        return self.fit(family.space)
+
+    def needs_quadrature(self, family: AbstractModel) -> bool:
+        return not (self.is_discrete or self.is_conjugate(family))
+
+    def is_conjugate(self, family: AbstractModel) -> bool:
+        """Whether it is one density, of the same shape as this family's likelihood."""
+        return False
+
+
+class AbstractContinuous(AbstractScalarPrior):
     """A single density."""
 
     @abc.abstractmethod
@@ -119,6 +150,12 @@ def as_prior(name: str, prior: object) -> AbstractPrior:
         raise ValueError(
             f"{name} must be a prior, such as priors.Beta(1, 1), but it is {prior!r:.80}"
         )
+    return prior
+
+
+def as_scalar_prior(name: str, prior: object) -> AbstractScalarPrior:
+    if not isinstance(prior := as_prior(name, prior), AbstractScalarPrior):
+        raise ValueError(f"{name} must be a prior on a number, not a {type(prior).__name__}")
     return prior
 
 

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, finite, positive
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel
 from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel
 from jaxpost.numerics import Node, Scaled, Split
 from jaxpost.priors._base import AbstractContinuous, Window
@@ -35,7 +35,7 @@ class AbstractConjugate(AbstractContinuous):
         """The p for which the mass within a distance d of an end goes as d^p."""
         return ()
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         if window is None and self.is_conjugate(family):
             return Measure.of_slab(_ConjugateSlab(self))
         inside = self.support().meet(window)
@@ -102,7 +102,7 @@ class Beta(AbstractConjugate):
     def end_powers(self) -> tuple[Array, ...]:
         return self.a, self.b
 
-    def is_conjugate(self, family: AbstractFamily) -> bool:
+    def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is BetaKernel
 
     def law(self, pivot: Array) -> BetaKernel:
@@ -136,7 +136,7 @@ class Gamma(AbstractConjugate):
     def end_powers(self) -> tuple[Array, ...]:
         return (self.shape,)
 
-    def is_conjugate(self, family: AbstractFamily) -> bool:
+    def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is GammaKernel
 
     def law(self, pivot: Array) -> GammaKernel:
@@ -165,7 +165,7 @@ class Normal(AbstractConjugate):
     def support(self) -> Window:
         return Window(-jnp.inf, jnp.inf)
 
-    def is_conjugate(self, family: AbstractFamily) -> bool:
+    def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is NormalKernel
 
     def law(self, pivot: Array) -> NormalKernel:

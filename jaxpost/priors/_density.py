@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import jax.numpy as jnp
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
+from jaxpost._closure import Closure
 from jaxpost._validation import Requirement, finite, vector_field
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel
 from jaxpost.numerics import Node, Scaled, find_features
 from jaxpost.priors._base import AbstractContinuous, Window, window_requirement
-from jaxpost.priors._closure import Closure
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import Measure
 
@@ -62,7 +62,11 @@ class Density(AbstractContinuous):
     def support(self) -> Window:
         return Window(self.low, self.high)
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+    def log_area(self) -> Array:
+        """The log of the integral of exp(log_density): ∞ if it diverges."""
+        return IntegratedSlab(_UserShape(self), self.support()).log_area
+
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         shape = _UserShape(self)
         slab = IntegratedSlab(shape, self.support().meet(window))
         whole = slab if window is None else IntegratedSlab(shape, self.support())

@@ -7,18 +7,20 @@ import numpy as np
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, namespace, precision_of
 from jaxpost._validation import Requirement, finite, vector_field
-from jaxpost.families import AbstractFamily, Space
+from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
-from jaxpost.priors._base import AbstractPrior, Window, weight_requirements
+from jaxpost.priors._base import AbstractPrior, AbstractScalarPrior, Window, weight_requirements
 from jaxpost.priors._measure import Measure
+from jaxpost.priors._vector import VectorAtoms
 
 MAX_ATOMS = 100_000
 
 
-class Discrete(AbstractPrior):
+class Discrete(AbstractScalarPrior):
     """Atoms with weights, both along the last axis.
 
-    The weights are normalised and may be 0. Equal atoms pool their weights.
+    The weights are normalised and may be 0. Equal atoms pool their weights. For a family whose θ
+    is a vector, each row of `atoms` is one atom.
     """
 
     atoms: Array = vector_field()
@@ -28,6 +30,22 @@ class Discrete(AbstractPrior):
     def __init__(self, atoms: ArrayLike, weights: ArrayLike) -> None:
         self.atoms, self.weights = as_real("atoms", atoms), as_real("weights", weights)
         self.given_precision = precision_of(atoms)
+
+    def check(self) -> None:
+        # Only the family can tell a list of vectors from a batch of lists, so either will do.
+        try:
+            super().check()
+        except ValueError:
+            if self.atoms.shape[-2:-1] != self.weights.shape[-1:] or not self.weights.ndim:
+                raise
+            VectorAtoms(self.atoms, self.weights, self.given_precision)
+
+    def read_by(self, family: AbstractModel) -> AbstractPrior:
+        if family.event_rank == 0:
+            return self
+        if np.ndim(self.atoms) < 2:
+            raise ValueError(f"each of the atoms must be a list for {type(family).__name__} data")
+        return VectorAtoms(self.atoms, self.weights, self.given_precision)
 
     def requirements(self) -> Iterator[Requirement]:
         if np.ndim(self.atoms) == 0:
@@ -62,7 +80,7 @@ class Discrete(AbstractPrior):
     def has_mass(self, window: Window) -> Array:
         return (self._within(window) & (self.weights > 0)).any(axis=-1)
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         weights = Scaled.of(self.weights)
         weights = weights / weights.sum()
         return Measure(self.atoms, (), weights.where(self._within(window)) if window else weights)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import Array
 from jaxpost._validation import Requirement
-from jaxpost.families import AbstractFamily, Space
+from jaxpost.families import AbstractModel, Space
 from jaxpost.kernels import AbstractKernel
 from jaxpost.numerics import Node, Scaled
 from jaxpost.priors._base import AbstractContinuous, Window
@@ -21,8 +21,8 @@ class Flat(AbstractContinuous):
     def is_proper(self) -> bool:
         return False
 
-    def is_conjugate(self, family: AbstractFamily) -> bool:
-        return True
+    def is_conjugate(self, family: AbstractModel) -> bool:
+        return issubclass(family.kernel, AbstractKernel)
 
     def support(self) -> Window:
         return Window(-jnp.inf, jnp.inf)
@@ -35,9 +35,14 @@ class Flat(AbstractContinuous):
                 "the width of a truncated Flat", high - low, high - low < jnp.inf, demand
             )
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
-        if window is None:
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
+        if window is None and self.is_conjugate(family):
             return Measure.of_slab(_FlatSlab())
+        if window is None and family.space.high - family.space.low == jnp.inf:
+            raise ValueError(
+                f"Flat has no marginal here for {type(family).__name__} data, whose range "
+                f"{family.space} is infinite; truncate it"
+            )
         slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window))
         return Measure.of_slab(slab, slab.log_area)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.kernels import AbstractKernel
+from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Node, Scaled, Split, integrate_interval
 from jaxpost.priors._base import Window
 from jaxpost.priors._measure import AbstractSlab
@@ -45,6 +45,7 @@ def _integrate(
     centre_and_width: tuple[Array, Array],
     channels: int = 1,
     log_remainder: Callable[[Array, Array], Array] | None = None,
+    rounding: Array = 0.0,
 ) -> Scaled:
     """The integral of shape · weight, piece by piece. The last edge may be repeated."""
 
@@ -56,7 +57,7 @@ def _integrate(
         piece = integrate_interval(
             integrand,
             Domain(edges[i], edges[i + 1], *lax.stop_gradient(centre_and_width)),
-            tolerance=shape.tolerance,
+            tolerance=shape.tolerance + rounding,
             channels=channels,
             exact_decays=shape.exact_decays(),
             log_remainder=log_remainder,
@@ -93,10 +94,10 @@ class IntegratedSlab(AbstractSlab):
         inside = (theta >= self.edges[0]) & (theta <= self.edges[-1]) & (self.log_area != -jnp.inf)
         return value.where(inside)
 
-    def _moments(self, likelihood: AbstractKernel, count: int) -> Scaled:
+    def _moments(self, likelihood: AbstractLikelihood, count: int) -> Scaled:
         """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`."""
 
-        def moments(kernel: AbstractKernel) -> Scaled:
+        def moments(kernel: AbstractLikelihood) -> Scaled:
             mode, width = kernel.mode_and_width()
 
             def weight(node: Node) -> Scaled:
@@ -107,16 +108,17 @@ class IntegratedSlab(AbstractSlab):
                 highest = kernel.ratio(Split(jnp.clip(mode, low, high))).log
                 return jnp.where((low <= mode) & (mode <= high), jnp.inf, highest + self.log_area)
 
-            return _integrate(self.shape, self.edges, weight, (mode, width), count, log_remainder)
+            bound, rounding = log_remainder if kernel.is_unimodal else None, kernel.rounding()
+            return _integrate(self.shape, self.edges, weight, (mode, width), count, bound, rounding)
 
-        size = jnp.shape(likelihood.excess)
+        size = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(likelihood)))
         return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))
 
-    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+    def log_marginal(self, likelihood: AbstractLikelihood) -> Array:
         moments = self._moments(likelihood, 1)
         log_marginal = moments.log + jnp.log(moments.factor[:, 0]) - self.log_area
         return jnp.where(self.log_area == jnp.inf, jnp.nan, log_marginal)
 
-    def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
+    def shift(self, likelihood: AbstractLikelihood) -> tuple[Array, Array]:
         area, first, second = self._moments(likelihood, 3).factor.T
         return first / area, jnp.sqrt(second / area)

@@ -1,21 +1,24 @@
 """The form that evaluators see: one prior as weighted atoms and weighted densities."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array, namespace
-from jaxpost.kernels import AbstractKernel
+from jaxpost.kernels import AbstractKernel, AbstractLikelihood
 from jaxpost.numerics import Scaled, Split
 
 _SNAP_ULPS = 4
 
 
 def nearest_atom(atoms: Array, theta: Array, precision: float = EPSILON) -> Array:
-    """The atom within a few units in the last place of θ, or NaN if there is none."""
+    """The atom within a few units in the last place of θ, or NaN if there is none.
+
+    Vector atoms are columns, and each coordinate is matched apart.
+    """
     xp = namespace(atoms, theta)
     theta = theta[..., None]
     distance = abs(atoms - theta)
@@ -32,7 +35,7 @@ class AbstractSlab(eqx.Module):
     def density(self, theta: Array) -> Scaled: ...
 
     @abc.abstractmethod
-    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+    def log_marginal(self, likelihood: Any) -> Array:
         """The log of the integral of `likelihood.ratio` against the density."""
 
     @abc.abstractmethod
@@ -105,20 +108,21 @@ class Measure(eqx.Module):
         if count == 0:
             return Target(theta0, density, jnp.array(False))
         # An atom that was truncated away is gone, unlike one of weight 0.
-        listed = jnp.where(self.weights[:count].log == -jnp.inf, jnp.nan, self.atoms)
+        listed = jnp.where(self.weights[:count].log == -jnp.inf, jnp.nan, self.atoms.T)
         atom = lax.stop_gradient(nearest_atom(listed, theta0))
-        equal = listed == atom
+        equal = (listed == atom[..., None]).reshape(-1, count).all(axis=0)
         weights = self.weights[:count].where(equal)
         mass = weights.sum()
         # θ0 only selects; equal atoms carry its derivative, in proportion to their weights.
         shares = jnp.where(mass.factor > 0, (weights / mass).to_float(), equal / equal.sum())
-        moved = jnp.where(equal, lax.stop_gradient(shares) * (self.atoms - atom), 0.0).sum()
+        moves = lax.stop_gradient(shares) * (self.atoms.T - atom[..., None])
+        moved = jnp.where(equal, moves, 0.0).sum(axis=-1)
         is_atom = equal.any()
         return Target(
             jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom
         )
 
-    def joint(self, likelihood: AbstractKernel) -> Scaled:
+    def joint(self, likelihood: AbstractLikelihood) -> Scaled:
         """Each component's weight times its marginal likelihood ratio: (components, statistics)."""
         parts = [Scaled(slab.log_marginal(likelihood))[None] for slab in self.slabs]
         if len(self.atoms):

@@ -8,24 +8,26 @@ import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, as_real, namespace
 from jaxpost._validation import Requirement, vector_field
-from jaxpost.families import AbstractFamily, Space
+from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
-from jaxpost.priors._base import AbstractPrior, Window, as_prior, weight_requirements
+from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, weight_requirements
 from jaxpost.priors._measure import Measure
 
 MAX_COMPONENTS = 256
 
 
-class Mixture(AbstractPrior):
+class Mixture(AbstractScalarPrior):
     """A mixture of any priors, atoms and densities alike. The weights are normalised."""
 
-    components: tuple[AbstractPrior, ...]
+    components: tuple[AbstractScalarPrior, ...]
     weights: Array = vector_field()
 
-    def __init__(self, components: Sequence[AbstractPrior], weights: ArrayLike) -> None:
+    def __init__(self, components: Sequence[AbstractScalarPrior], weights: ArrayLike) -> None:
         if not isinstance(components, list | tuple) or len(components) > MAX_COMPONENTS:
             raise ValueError(f"components must be a list of at most {MAX_COMPONENTS} priors")
-        self.components = tuple(as_prior(f"components[{i}]", c) for i, c in enumerate(components))
+        self.components = tuple(
+            as_scalar_prior(f"components[{i}]", c) for i, c in enumerate(components)
+        )
         self.weights = as_real("weights", weights)
 
     def requirements(self) -> Iterator[Requirement]:
@@ -45,7 +47,7 @@ class Mixture(AbstractPrior):
     def is_named(self) -> bool:
         return all(component.is_named for component in self.components)
 
-    def needs_quadrature(self, family: AbstractFamily) -> bool:
+    def needs_quadrature(self, family: AbstractModel) -> bool:
         return any(component.needs_quadrature(family) for component in self.components)
 
     @property
@@ -67,7 +69,7 @@ class Mixture(AbstractPrior):
         )
         return functools.reduce(operator.or_, each)
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         weights = Scaled.of(self.weights)
         weights = weights / weights.sum()
         return Measure.join(

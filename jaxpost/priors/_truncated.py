@@ -6,21 +6,21 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import Array, ArrayLike, as_real, namespace
 from jaxpost._validation import Requirement
-from jaxpost.families import AbstractFamily, Space
+from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
-from jaxpost.priors._base import AbstractPrior, Window, as_prior, window_requirement
+from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, window_requirement
 from jaxpost.priors._measure import Measure
 
 
-class Truncated(AbstractPrior):
+class Truncated(AbstractScalarPrior):
     """`prior` restricted to [low, high] and renormalised. Either end may be infinite."""
 
-    prior: AbstractPrior
+    prior: AbstractScalarPrior
     low: Array
     high: Array
 
-    def __init__(self, prior: AbstractPrior, low: ArrayLike, high: ArrayLike) -> None:
-        self.prior = as_prior("prior", prior)
+    def __init__(self, prior: AbstractScalarPrior, low: ArrayLike, high: ArrayLike) -> None:
+        self.prior = as_scalar_prior("prior", prior)
         self.low, self.high = as_real("low", low), as_real("high", high)
 
     @property
@@ -56,7 +56,7 @@ class Truncated(AbstractPrior):
     def has_mass(self, window: Window) -> Array:
         return self.prior.has_mass(self._window.meet(window))
 
-    def measure(self, family: AbstractFamily, window: Window | None = None) -> Measure:
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         whole = self.prior.measure(family, self._window)
         part = whole if window is None else self.prior.measure(family, self._window.meet(window))
         mass = whole.weights.sum()

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpost import expectation
 from jaxpost._arrays import ArrayLike, as_real, is_traced
 from jaxpost._validation import broadcast_batch_shapes, enforce
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel
 from jaxpost.files import Table, build_problem, describe, parse_problem
 from jaxpost.priors import AbstractPrior, nearest_atom
 from jaxpost.proof._certificate import Certificate
@@ -22,7 +22,7 @@ REACH = 10_000
 
 
 def certify(
-    family: AbstractFamily,
+    family: AbstractModel,
     prior: AbstractPrior,
     theta0: ArrayLike,
     theta1: ArrayLike,
@@ -58,6 +58,10 @@ def certify(
         raise ValueError("certify needs concrete numbers, so it cannot run under jit, vmap or grad")
     if shape := broadcast_batch_shapes(problem):
         raise ValueError(f"certify takes one problem, but this is a batch of shape {shape}")
+    if problem.family.event_rank:
+        raise ValueError(
+            f"there are no proofs for {type(family).__name__} data, whose θ is a vector"
+        )
     # A θ that misses an atom by a rounding error means that atom.
     thetas = np.array([problem.theta0, problem.theta1])
     atoms = nearest_atom(problem.prior.listed_atoms(), thetas)

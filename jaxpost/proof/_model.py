@@ -37,6 +37,8 @@ class Model(NamedTuple):
     def of(problem: Table) -> "Model":
         """From an exact table that is valid when rounded to floats."""
         family, theta0, theta1 = problem["family"], problem["theta0"], problem["theta1"]
+        if not isinstance(family, dict):
+            raise NoProofError(f"there are no proofs for {type(family).__name__} data")
         if family["kind"] not in _CONJUGATES:
             raise NoProofError(f"there are no proofs for {family['kind']} data")
         conjugate, *names = _CONJUGATES[family["kind"]]

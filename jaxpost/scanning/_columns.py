@@ -45,7 +45,7 @@ def _peak_n(log_psi: Array, signs: Array) -> Array:
 
 def _log_concave(prior: AbstractPrior, log_psi: Array) -> Array:
     """1 or 0, or missing if no centre is clearly convex but some are not clearly concave."""
-    logs, errors = log_psi[1:], error_bound(prior, log_psi[1:])
+    logs, errors = log_psi[1:], error_bound(prior.accuracy, log_psi[1:])
     bends, bounds = (
         logs[2:] - 2 * logs[1:-1] + logs[:-2],
         errors[2:] + 2 * errors[1:-1] + errors[:-2],

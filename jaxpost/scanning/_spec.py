@@ -151,6 +151,8 @@ def _template(table: Table, axes: dict[str, Axis]) -> Table:
         return number(name, value)
 
     problem = parse_problem(table, read, _OWN_KEYS)
+    if not isinstance(problem["family"], dict) or problem["family"]["kind"] == "categorical":
+        raise ValueError("a scan needs one of the library's families whose theta is a number")
     for name in axes:
         if name not in axes_in(problem):
             raise ValueError(f"the axis {name!r} is not used in the problem")

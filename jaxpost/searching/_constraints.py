@@ -28,7 +28,8 @@ Held: TypeAlias = Fraction | None
 class Constraints(NamedTuple):
     """A *component* is an atom or a Beta density, and its *place* is the atom or the mean."""
 
-    family: Table
+    family: Table | families.AbstractFamily
+    """As a problem file states it, if one can."""
     is_beta: bool
     places: tuple[Held, ...]
     weights: tuple[Held, ...]
@@ -58,7 +59,9 @@ def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fract
     elif isinstance(family, families.Normal):
         ends = [sign * _DEFAULT_SIGMAS * exact_number("sigma", family.sigma) for sign in (-1, 1)]
     else:
-        ends = [Fraction(space.low), Fraction(min(space.high, _DEFAULT_HIGH))]
+        low = min(space.high, 0) - _DEFAULT_HIGH if space.low == -np.inf else space.low
+        high = max(low, 0) + _DEFAULT_HIGH if space.high == np.inf else space.high
+        ends = [exact_number("an end of the range", float(end)) for end in (low, high)]
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         raise ValueError("atom_range must be two numbers, the low end and the high end")
     low, high = ends[0], ends[1]
@@ -66,7 +69,7 @@ def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fract
         raise ValueError(
             f"atom_range must rise by over a millionth of its ends, but it is {low} to {high}"
         )
-    if low < space.low or high > space.high:
+    if float(low) < space.low or float(high) > space.high:
         raise ValueError(
             f"atom_range must be within the family's range {space}, but it is {low} to {high}"
         )
@@ -109,7 +112,7 @@ def _seat(places: list[Held], thetas: Sequence[Held]) -> tuple[list[Held], list[
 
 
 def constrain(
-    family: families.AbstractFamily,
+    family: families.AbstractModel,
     atoms: ArrayLike,
     betas: ArrayLike,
     weights: ArrayLike,
@@ -121,7 +124,8 @@ def constrain(
     """From the arguments of `search`."""
     if not isinstance(family, families.AbstractFamily) or broadcast_batch_shapes(family):
         raise ValueError(
-            f"family must be one family, such as families.Bernoulli(), but it is {family!r:.80}"
+            "family must be one family, such as families.Bernoulli(), that is exponential with one "
+            f"parameter, but it is {family!r:.80}"
         )
     if atoms is not None and betas is not None:
         raise ValueError("give either atoms or betas")

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, require_x64
 from jaxpost._progress import progress_bar
-from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import DEFAULT_N_MAX, ProblemFile, exact_number, whole_number
 from jaxpost.proof import Certificate, certify_table, theorem_bound
 from jaxpost.searching._ascent import Ascent, default_optimizer
@@ -43,7 +43,7 @@ class Find(Certificate):
 def search(
     atoms: ArrayLike = None,
     *,
-    family: AbstractFamily | None = None,
+    family: AbstractModel | None = None,
     betas: ArrayLike = None,
     weights: ArrayLike = None,
     theta0: ArrayLike = None,

@@ -18,7 +18,7 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._arrays import Array, namespace
 from jaxpost.expectation import Problem
-from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import build_family
 from jaxpost.searching._constraints import CONCENTRATIONS, Constraints, Held
 
@@ -47,7 +47,7 @@ class Space:
     constraints: Constraints = dataclasses.field(hash=False)
 
     @functools.cached_property
-    def family(self) -> AbstractFamily:
+    def family(self) -> AbstractModel:
         return build_family(self.constraints.family)
 
     @property

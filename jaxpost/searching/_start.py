@@ -8,14 +8,14 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._validation import broadcast_batch_shapes
 from jaxpost.expectation import Problem
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractModel
 from jaxpost.files import describe, read_problem
 from jaxpost.proof import Certificate
 from jaxpost.searching._space import Space, Values
 
 
 class Start(NamedTuple):
-    family: AbstractFamily
+    family: AbstractModel
     values: Values
 
     @staticmethod

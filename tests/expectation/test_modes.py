@@ -129,7 +129,7 @@ def test_random_curves_against_ball_arithmetic(rng):
             n for n in range(1, n_max) if psi[n - 1] < psi[n] > psi[n + 1]
         ]
         errors = np.abs(log_psi[i] - [float(x.log()) for x in psi])
-        np.testing.assert_array_less(errors, error_bound(prior, log_psi[i]))
+        np.testing.assert_array_less(errors, error_bound(prior.accuracy, log_psi[i]))
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

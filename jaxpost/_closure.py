@@ -48,19 +48,21 @@ class Closure(eqx.Module):
     """
 
     program: _Program = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
     constants: list[Array] = unbatched_field()
     literals: list[Array] = unbatched_field()
 
-    def __init__(self, name: str, function: Callable[[Array], Array]) -> None:
+    def __init__(self, name: str, function: Callable[[Array], Any], rank: int = 0) -> None:
         require_x64()
         if not callable(function):
             raise ValueError(f"{name} must be a function, but it is {function!r:.80}")
         # A new lambda, because JAX's cache would not see that a global had changed.
         closed = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(_SCALAR)
-        if shape := closed.out_avals[0].shape:
+        self.shape = closed.out_avals[0].shape
+        if len(self.shape) != rank:
             raise ValueError(
-                f"{name} must map a number to a number, but it gave shape {shape}; "
-                "use jax.vmap for a batch of functions"
+                f"{name} must map a number to {('a number', 'a list of numbers')[rank]}, but it "
+                f"gave shape {self.shape}; use jax.vmap for a batch of functions"
             )
         jaxpr, self.literals = _lift_literals(closed.jaxpr)
         self.constants = [x if is_traced(x) else np.asarray(x) for x in closed.consts]
@@ -75,4 +77,4 @@ class Closure(eqx.Module):
         def one(x: Array) -> Array:
             return core.eval_jaxpr(self.program.jaxpr, self.constants, x, *self.literals)[0]
 
-        return jnp.vectorize(one)(jnp.asarray(x, float))
+        return jax.vmap(one)(jnp.asarray(x, float).ravel()).reshape(jnp.shape(x) + self.shape)

@@ -1,0 +1,139 @@
+"""One density, moved along the line."""
+
+import abc
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, as_real
+from jaxpost._closure import Closure
+from jaxpost._validation import Requirement, finite, positive, vector_field
+from jaxpost.families._model import AbstractModel, Space
+
+
+class AbstractLocation(AbstractModel):
+    """An observation, on some scale, is `location(θ)` plus an error z whose law is free of θ."""
+
+    space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
+
+    @abc.abstractmethod
+    def log_shape(self, z: Array) -> Array:
+        """The log density of the error, but for a constant. It is −∞ outside the support."""
+
+    def singularities(self) -> Array:
+        """Where the density of the error is not smooth."""
+        return np.zeros(0)
+
+    def location(self, theta: Array) -> Array:
+        return theta
+
+
+class Cauchy(AbstractLocation):
+    """The density 1 / (π(1 + (x − θ)²))."""
+
+    def log_shape(self, z: Array) -> Array:
+        return -jnp.log1p(z * z)
+
+
+class Laplace(AbstractLocation):
+    """The density exp(−|x − θ|) / 2."""
+
+    def log_shape(self, z: Array) -> Array:
+        return -jnp.abs(z)
+
+    def singularities(self) -> Array:
+        return np.zeros(1)
+
+
+class Logistic(AbstractLocation):
+    """The density 1 / (4 cosh²((x − θ) / 2))."""
+
+    def log_shape(self, z: Array) -> Array:
+        return -2 * jnp.logaddexp(z / 2, -z / 2)
+
+
+class UniformLocation(AbstractLocation):
+    """Uniform on θ ± 1/2."""
+
+    def log_shape(self, z: Array) -> Array:
+        return jnp.where(jnp.abs(z) <= 0.5, 0.0, -jnp.inf)
+
+    def singularities(self) -> Array:
+        return np.array([-0.5, 0.5])
+
+
+class UniformScale(AbstractLocation):
+    """Uniform on (0, θ). The log of an observation has the location log θ."""
+
+    space: ClassVar[Space] = Space(0.0, jnp.inf)
+
+    def log_shape(self, z: Array) -> Array:
+        return jnp.where(z <= 0, z, -jnp.inf)
+
+    def singularities(self) -> Array:
+        return np.zeros(1)
+
+    def location(self, theta: Array) -> Array:
+        return jnp.log(theta)
+
+
+class ShiftedExponential(AbstractLocation):
+    """The density exp(−(x − θ)) for x ≥ θ."""
+
+    def log_shape(self, z: Array) -> Array:
+        return jnp.where(z >= 0, -z, -jnp.inf)
+
+    def singularities(self) -> Array:
+        return np.zeros(1)
+
+
+class ShiftedGamma(AbstractLocation):
+    """The density proportional to (x − θ)^(shape − 1) exp(−(x − θ)) for x > θ."""
+
+    shape: Array
+
+    def __init__(self, shape: ArrayLike) -> None:
+        self.shape = as_real("shape", shape)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield positive("shape", self.shape)
+
+    def log_shape(self, z: Array) -> Array:
+        ratio = jnp.where(z > 0, z, 1.0) / self.shape
+        return jnp.where(z > 0, (self.shape - 1) * jnp.log(ratio) - (z - self.shape), -jnp.inf)
+
+    def singularities(self) -> Array:
+        return np.zeros(1)
+
+
+class Location(AbstractLocation):
+    """The density proportional to exp(log_density(x − θ)).
+
+    Parameters
+    ----------
+    log_density
+        A JAX function from a number to a number, which is −∞ outside the support.
+    singular_points
+        Where it has a pole, a zero, a jump, a cusp or a kink.
+    """
+
+    log_density: Closure
+    singular_points: Array = vector_field()
+
+    def __init__(
+        self, log_density: Callable[[Array], Array], singular_points: ArrayLike = ()
+    ) -> None:
+        self.log_density = Closure("log_density", log_density)
+        points = as_real("singular_points", singular_points)
+        self.singular_points = points if points.ndim else points[None]
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield finite("singular_points", self.singular_points, 1)
+
+    def log_shape(self, z: Array) -> Array:
+        return self.log_density(z)
+
+    def singularities(self) -> Array:
+        return self.singular_points

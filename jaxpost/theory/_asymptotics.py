@@ -1,0 +1,126 @@
+"""ψ for large n with a continuous prior: Theorem 9, and its conjectured form in d dimensions."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting, is_traced, namespace
+from jaxpost._elementwise import elementwise, spoiled
+from jaxpost._validation import Requirement, enforce
+from jaxpost.expectation import Problem, as_sizes, log_psi, per_problem
+from jaxpost.families import AbstractModel, AbstractSummable, ClosedUnderAverages
+from jaxpost.numerics import invert
+from jaxpost.priors import AbstractPrior
+from jaxpost.theory._average import Pair, exact_average
+from jaxpost.theory._fisher import information_matrix
+
+_LARGEST_JUMP = 1e-6
+
+
+def _constants(pair: Pair) -> tuple[Array, Array, Array]:
+    family, average = pair.family, exact_average(pair)
+    assert isinstance(family, AbstractSummable)
+    return average.theta2, average.log_w, invert(information_matrix(family, average.theta2))[1]
+
+
+def average_constants(problem: Problem) -> tuple[Array, Array, Array]:
+    """θ2, log w and log det I(θ2), for a batch of problems in an exponential family."""
+    return elementwise(_constants, Pair(problem.family, problem.theta0, problem.theta1))
+
+
+def log_growth(problem: Problem, log_information: Array, n: Array) -> Array:
+    """The log of the right side of (20): √det I · (n / 4π)^(d/2)."""
+    with np.errstate(divide="ignore"):
+        log_n = namespace(n).log(n / (4 * math.pi))
+    return (per_problem(log_information, n) + problem.family.dimension * log_n) / 2
+
+
+def log_prior(problem: Problem, theta: Array) -> Array:
+    """The log of π(θ), which is ψ(0)."""
+    value = log_psi(problem.family, problem.prior, theta, theta, 0)
+    return value if is_traced(value) else np.asarray(value)
+
+
+def _jump_at(problem: Problem, theta: Array, middle: Array) -> Array:
+    """How far the log of the prior's density at θ is from the mean of its neighbours."""
+    if problem.family.event_rank:
+        return np.zeros(())
+    xp, space = namespace(problem, theta), problem.family.space
+    still = (
+        jax.lax.stop_gradient((problem, theta, middle)) if xp is jnp else (problem, theta, middle)
+    )
+    problem, theta, middle = still
+    step = 4 * EPSILON * abs(theta) + 1e-290
+    sides = (xp.clip(theta + side * step, space.low, space.high) for side in (-1, 1))
+    return abs(sum(log_prior(problem, side) for side in sides) / 2 - middle)
+
+
+@broadcasting
+def log_psi_asymptotic(
+    family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+) -> jax.Array:
+    """The log of Theorem 9's π(θ0) / π(θ2) · √I(θ2) · √(n / 4π) · wⁿ, which ψ(n) approaches.
+
+    For a θ of d coordinates it is π(θ0) / π(θ2) · √det I(θ2) · (n / 4π)^(d/2) · wⁿ. The arguments
+    are those of `log_psi`, and n is any number from 0 on.
+
+    Raises
+    ------
+    ValueError
+        Where the theorem does not apply. It needs an exponential family, and a prior density that
+        is positive and continuous at θ2. For a discrete prior there is `decay_rate`.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> problem = families.Bernoulli(), priors.Beta(2, 3), 0.3, 0.4
+    >>> print(f"{log_psi_asymptotic(*problem, 1000):.3f}", f"{log_psi(*problem, 1000):.3f}")
+    -8.139 -8.135
+    """
+    problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
+    if problem.prior.is_discrete:
+        raise ValueError(
+            "Theorem 9 needs a continuous prior, but this prior is discrete; "
+            "jaxpost.decay_rate gives the exponential rate at which its psi decays"
+        )
+    if not isinstance(family, ClosedUnderAverages):
+        raise ValueError(f"Theorem 9 needs an exponential family, not {type(family).__name__}")
+    valid_n = enforce([Requirement("n", n, (n >= 0) & (n < np.inf), "be finite and not negative")])
+    valid = enforce(problem.requirements())
+
+    theta2, log_w, log_information = average_constants(problem)
+    name, rank = "theta2, the geometric average of theta0 and theta1,", family.event_rank
+    inner = family.space.interior
+    valid &= enforce(
+        [
+            Requirement(
+                name, theta2, inner.contains(theta2), f"be within {inner} for Theorem 9", rank
+            )
+        ]
+    )
+    at_start, at_average = log_prior(problem, problem.theta0), log_prior(problem, theta2)
+    with np.errstate(invalid="ignore"):
+        is_level = _jump_at(problem, theta2, at_average) < _LARGEST_JUMP * (1 + abs(at_average))
+    holds = (abs(at_average) < np.inf) & is_level & ~problem.is_atom(theta2)
+    demand = "be where the prior has a positive, continuous density, for Theorem 9"
+    valid &= enforce([Requirement(name, theta2[..., 0] if rank else theta2, holds, demand)])
+
+    level = per_problem(at_start - at_average, n) + per_problem(log_w, n) * n
+    values = level + log_growth(problem, log_information, n)
+    return spoiled(values, per_problem(valid, n) & valid_n)
+
+
+@broadcasting
+def log_symmetric_psi(
+    family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
+) -> jax.Array:
+    """The log of ψ(n) / π(θ0), which by Proposition 3 is symmetric in θ0 and θ1.
+
+    It equals the log of E[q^θ0 · q^θ1] / (π(θ0) · π(θ1)), for data from the prior predictive law.
+    """
+    problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
+    later, start = log_psi(*problem.arguments, n), log_prior(problem, problem.theta0)
+    valid = enforce([Requirement("log π(theta0)", start, abs(start) < np.inf, "be finite")])
+    return spoiled(later - per_problem(start, n), valid, n.ndim)

@@ -1,0 +1,122 @@
+"""The normalised geometric average of two members of a family: Propositions 8 and 20."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
+from jaxpost._elementwise import elementwise, spoiled
+from jaxpost._validation import Requirement, enforce, theta_field, with_real_leaves
+from jaxpost.families import AbstractModel, ClosedUnderAverages, Curved, as_model, average_of
+from jaxpost.numerics import NEAR, as_root, bisect, log1p_gap, slope
+
+_SCAN = np.linspace(0, 1, 1025)
+_BETWEEN = np.linspace(0, 1, 65)
+_BASINS = 4
+_PROJECTIONS_AT_ONCE = 128
+
+
+class GeometricAverage(eqx.Module):
+    """Each field starts with the batch's shape."""
+
+    theta2: Array
+    """The member nearest to the average r: the one that minimises KL(r ‖ p_θ2)."""
+    log_w: Array
+    """The log of w = (∫ √(p_θ0 · p_θ1))²."""
+    distance: Array
+    """KL(r ‖ p_θ2), which is 0 in an exponential family."""
+
+    @property
+    def w(self) -> Array:
+        return jnp.exp(self.log_w)
+
+
+class Pair(eqx.Module):
+    family: AbstractModel
+    theta0: Array = theta_field()
+    theta1: Array = theta_field()
+
+
+def exact_average(pair: Pair) -> GeometricAverage:
+    assert isinstance(pair.family, ClosedUnderAverages)
+    theta2, log_w = pair.family.geometric_average(pair.theta0, pair.theta1)
+    return GeometricAverage(theta2, log_w, jnp.zeros_like(log_w))
+
+
+def _divergence(r: Array, p: Array) -> Array:
+    """KL(r ‖ p) along the last axis, as a sum of terms that are not negative."""
+    scale = jnp.where(r > 0, r, 1.0)
+    excess = (p - r) / scale
+    near = jnp.abs(excess) < NEAR
+    gap = jnp.where(near, log1p_gap(excess), excess - jnp.log(jnp.where(r > 0, p, 1.0) / scale))
+    return jnp.where(r > 0, r * gap, p).sum(axis=-1)
+
+
+def _projection(pair: Pair) -> GeometricAverage:
+    family, theta0, theta1 = pair.family, pair.theta0, pair.theta1
+    assert isinstance(family, Curved)
+    p0, p1 = family.probabilities(theta0), family.probabilities(theta1)
+    average, log_w = average_of(p0, p1, p0 - p1)
+
+    def distance(theta: Array) -> Array:
+        return _divergence(average, family.probabilities(theta))
+
+    def score(theta: Array) -> Array:
+        return slope(distance, theta)
+
+    # The curve may come near the average more than once, so the best few basins are refined.
+    near = lax.stop_gradient(theta0 + (theta1 - theta0) * _BETWEEN)
+    grid = jnp.sort(jnp.append(near, family.space.spread(_SCAN)))
+    heights = jnp.nan_to_num(lax.stop_gradient(distance(grid)), nan=jnp.inf, posinf=jnp.inf)
+    around = jnp.pad(heights, 1, constant_values=jnp.inf)
+    is_basin = (heights < around[:-2]) & (heights <= around[2:])
+    basins = grid[lax.top_k(jnp.where(is_basin, -heights, -jnp.inf), _BASINS)[1]]
+    lows = jnp.where(grid < basins[:, None], grid, grid[0]).max(axis=1)
+    highs = jnp.where(grid > basins[:, None], grid, grid[-1]).min(axis=1)
+    # Of equally near members, one between θ0 and θ1 comes first.
+    lows, highs = jnp.append(near.min(), lows), jnp.append(near.max(), highs)
+    candidates = jnp.append(bisect(lambda theta: score(theta) > 0, lows, highs)[1], basins)
+    heights = jnp.nan_to_num(lax.stop_gradient(distance(candidates)), nan=jnp.inf)
+    best = candidates[jnp.argmax(heights <= heights.min() * (1 + 1e-9) + 1e-28)]
+    inside = family.space.interior.contains(best)
+    theta2 = jnp.where(inside, as_root(lambda x: jnp.where(inside, score(x), x), best), best)
+    return GeometricAverage(theta2, log_w, distance(theta2))
+
+
+@broadcasting
+def geometric_average(
+    family: AbstractModel, theta0: ArrayLike, theta1: ArrayLike
+) -> GeometricAverage:
+    """The θ2 and w of (17) and (18), with which ψ_θ0,θ1(n) = π(θ0) / π(θ2) · ψ_θ2,θ2(n) · wⁿ.
+
+    In an exponential family log w keeps its relative accuracy however close θ0 and θ1 are. A
+    `Curved` family need not hold the average, and θ2 is then its Kullback–Leibler projection.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> average = geometric_average(families.Poisson(), 1, 4)
+    >>> float(average.theta2), float(average.log_w)
+    (2.0, -1.0)
+    """
+    require_x64()
+    if not isinstance(as_model(family), ClosedUnderAverages | Curved):
+        raise ValueError(
+            f"family must be an exponential or a Curved one, but it is {type(family).__name__}"
+        )
+    pair = with_real_leaves(Pair(family, as_real("theta0", theta0), as_real("theta1", theta1)))
+    family = pair.family
+    fits = *family.fit("theta0", pair.theta0), *family.fit("theta1", pair.theta1)
+    valid = enforce([*family.requirements(), *fits])
+    if isinstance(family, Curved):
+        found = elementwise(_projection, pair, _PROJECTIONS_AT_ONCE)
+    else:
+        found = elementwise(exact_average, pair)
+    demand = "be finite, which needs some observation that both theta0 and theta1 can give"
+    valid &= enforce([Requirement("log w", found.log_w, found.log_w > -np.inf, demand)])
+    return GeometricAverage(
+        spoiled(found.theta2, valid, family.event_rank),
+        spoiled(found.log_w, valid),
+        spoiled(found.distance, valid),
+    )

@@ -1,0 +1,101 @@
+"""Fisher information, as the expected squared score."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost import priors
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
+from jaxpost._elementwise import elementwise, spoiled
+from jaxpost._validation import Requirement, enforce, theta_field, with_real_leaves
+from jaxpost.families import AbstractLocation, AbstractModel, AbstractSummable, as_model
+from jaxpost.numerics import largest_jump, reversible, slope
+
+_LARGEST_JUMP = 1e-7  # A regular cusp, like |x|^0.51, climbs 1e-8 between neighbouring floats.
+
+
+class _Point(eqx.Module):
+    family: AbstractModel
+    theta: Array = theta_field()
+
+
+def information_matrix(family: AbstractSummable, theta: Array) -> Array:
+    """For one family and one θ, over its free coordinates."""
+    score = jax.jacfwd(family.log_likelihood, argnums=1)
+    return family.mean_square(lambda x: score(theta, jnp.zeros(family.dimension), x), theta)
+
+
+def _of_summable(point: _Point) -> Array:
+    assert isinstance(point.family, AbstractSummable)
+    matrix = information_matrix(point.family, point.theta)
+    return matrix if point.family.event_rank else matrix[0, 0]
+
+
+def _error_information(family: AbstractLocation) -> Array:
+    """∫ f′² / f for the density f of the error: ∞ if that diverges or f jumps."""
+
+    def log_area(power: Array) -> Array:
+        def log_integrand(z: Array) -> Array:
+            log_shape, score = family.log_shape(z), jnp.abs(slope(family.log_shape, z))
+            # A score of 0 has no logarithm, but adds nothing either.
+            log = log_shape + power * jnp.log(jnp.where(score > 0, score, 1.0))
+            return jnp.where((score > 0) | (power == 0), log, -jnp.inf)
+
+        density = priors.Density(log_integrand, -jnp.inf, jnp.inf, family.singularities())
+        return density.log_area()
+
+    log_mass, log_square = jax.lax.map(log_area, jnp.array([0.0, 2.0]))
+    still = jax.lax.stop_gradient(family)
+    jumps = largest_jump(still.log_shape, jnp.asarray(still.singularities())) > _LARGEST_JUMP
+    information = jnp.where(jnp.isfinite(log_mass), jnp.exp(log_square - log_mass), jnp.nan)
+    return jnp.where(jumps, jnp.inf, information)
+
+
+def _of_location(point: _Point) -> Array:
+    assert isinstance(point.family, AbstractLocation)
+    return (
+        reversible(_error_information, point.family)
+        * slope(point.family.location, point.theta) ** 2
+    )
+
+
+@broadcasting
+def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
+    """I(θ) = E_θ[(∂ log p_θ(x) / ∂θ)²] for one observation, with the score by autodiff.
+
+    For a vector θ it is a matrix on the last two axes, over the free coordinates.
+
+    Raises
+    ------
+    ValueError
+        Where there is none: at an end of the range, or if the density has a jump, a pole or a zero
+        or cusp that is too sharp. Traced input gives NaN there.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> print(f"{fisher_information(families.Binomial(10), 0.2):.6g}")
+    62.5
+    """
+    require_x64()
+    point = with_real_leaves(_Point(as_model(family), as_real("theta", theta)))
+    family, theta, rank = point.family, point.theta, family.event_rank
+    inner = family.space.interior
+    demand = f"be within {inner}, since there is no Fisher information at an end of the range"
+    inside = Requirement("theta", theta, inner.contains(theta), demand, rank)
+    valid = enforce([*family.requirements(), *family.fit("theta", theta), inside])
+
+    values = elementwise(
+        _of_location if isinstance(family, AbstractLocation) else _of_summable, point
+    )
+    name = f"the Fisher information of {type(family).__name__} data"
+    demand = "be finite, which a jump, a pole, or too sharp a zero or cusp in the density rules out"
+    known = "come from a density that is integrable and not NaN, with its singular points listed"
+    valid &= enforce(
+        [
+            Requirement(name, values, abs(values) != np.inf, demand, 2 * rank),
+            Requirement(name, values, values == values, known, 2 * rank),
+        ]
+    )
+    return spoiled(values, valid, 2 * rank)
