@@ -1,5 +1,8 @@
+import gc
+import os
 import signal
 import sys
+import tempfile
 
 import jax
 import numpy as np
@@ -9,6 +12,21 @@ from jaxpost.cli import main
 
 # A shell ignores Ctrl-C in a job that it runs in the background, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    """Most of the time goes on compiling, so the workers and the commands share one run's code."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(autouse=True)
+def _spare_the_collector():
+    # JAX keeps millions of objects, which each full collection would walk again.
+    gc.freeze()
 
 
 @pytest.fixture

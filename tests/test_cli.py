@@ -46,6 +46,27 @@ def test_csv(run):
     assert_accurate(np.log([float(row["psi"]) for row in rows]), LOG_PSI)
 
 
+def test_the_asymptote_and_the_curvature(run, tmp_path):
+    flags = "--family bernoulli --prior beta:7,1 --theta0 3/4 --theta1 0.9 --asymptote --curvature"
+    code, out, _ = run(f"{flags} --plot psi.png")
+    assert code == 0
+    assert "Not log-concave at n = 2, 3, 4." in out
+    assert image.imread(tmp_path / "psi.png").std() > 0
+    result = json.loads(run(f"{flags} --json")[1], parse_constant=pytest.fail)
+    assert result["curvature"][0] is result["curvature"][-1] is None
+    np.testing.assert_allclose(result["curvature"][1:-1], np.diff(result["log_psi"], 2), atol=1e-11)
+    last = [*csv.DictReader(run(f"{flags} --csv")[1].splitlines())][-1]
+    assert float(last["log_asymptote"]) == pytest.approx(float(last["log_psi"]), abs=0.02)
+    code, out, err = run(f"{FLAGS} --asymptote")
+    assert (code, out, "needs a continuous prior" in err) == (2, "", True)
+
+
+def test_categorical_data(run):
+    thetas = "--theta0 1/4,1/4,1/2 --theta1 0.25,0.25,0.5"
+    _, out, _ = run(f"--family categorical:3 --prior dirichlet:1,1,1 {thetas} --n-max 1 --json")
+    assert_accurate(json.loads(out)["log_psi"], np.log([2, 2.25]))
+
+
 def test_flags_override_the_file(run):
     assert json.loads(run("--json --weights 1,0,0 --n-max 3", FILE)[1])["log_psi"] == pytest.approx(
         [0] * 4, abs=1e-14

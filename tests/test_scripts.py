@@ -1,3 +1,4 @@
+import re
 import sys
 
 import benchmark
@@ -5,7 +6,7 @@ import benchmark_scan
 import figures
 import pytest
 from matplotlib import image
-from oracles import assert_accurate, ball_log_psi
+from oracles import ROOT, assert_accurate, ball_log_psi
 
 import jaxpost as jp
 
@@ -21,10 +22,11 @@ def test_the_benchmark_runs_and_checks_its_answers():
     assert float(cells[-2]) < 1e-11
 
 
-def test_the_figures(tmp_path, monkeypatch):
+def test_the_figures_and_the_claims(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["figures.py", str(tmp_path / "figures.png")])
     figures.main()
     assert image.imread(tmp_path / "figures.png").std() > 0
+    assert capsys.readouterr().out in (ROOT / "docs" / "paper.md").read_text()
 
 
 def test_the_scan_benchmark_states_a_scan_and_its_batch():
@@ -43,3 +45,10 @@ def test_the_slurm_job_is_one_worker_with_one_gpu():
         script = cluster.job_script()
     assert "#SBATCH --gpus=1" in script
     assert "--nworkers" not in script
+
+
+def test_the_map_of_the_paper_names_real_tests():
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs" / "paper.md").read_text())
+    assert len(named) > 15
+    for path, name in named:
+        assert f"def {name}(" in (ROOT / "tests" / path).read_text()

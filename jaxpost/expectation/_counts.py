@@ -16,7 +16,7 @@ from jaxpost.expectation._general import smallness
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation._walk import BLOCK, Atomwise, Parts, Ratio, Terms, by_atom, walk
 from jaxpost.families import AbstractCountFamily, Linear
-from jaxpost.numerics import Split, log
+from jaxpost.numerics import Split, log, nonzero
 
 ABSENT = -1e300  # The log of a weight of 0; unlike −∞, it can meet ∞.
 _MAX_SLABS = 6
@@ -136,7 +136,7 @@ def settings(problems: Problem, _: Array, order: int = 0) -> Setting:
 
 
 def settings_with_peaks(problems: Problem, n: Array, order: int = 0) -> Setting:
-    found, largest = settings(problems, n, order), jnp.maximum(n.max(axis=1), 1.0)
+    found, largest = settings(problems, n, order), nonzero(n.max(axis=1))
     return found._replace(peak=jax.vmap(_peak)(lax.stop_gradient(found), largest) / largest)
 
 
@@ -159,7 +159,7 @@ def _swing(setting: Setting, terms: Terms, inner: Array) -> Array:
 def log_psi(settings: Setting, n: Array) -> Array:
     """log ψ at (strips, width) n."""
     setting: Setting = jax.tree.map(lambda x: x.T[..., None], settings).unpacked()
-    size = jnp.maximum(n, 1.0)
+    size = nonzero(n)
     terms, start = setting.terms(size), jnp.round(setting.peak * size)
     logs = setting.logs(start, size)
     top = logs.reduce(jnp.maximum)

@@ -50,7 +50,8 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array) -> Ar
     chance = gamma_density(k + 1, n * p1, minus_product(centres + 1, n, p1) + moves)
     excess = minus_product(centres, n, p0) + minus_product(a, total, p0) + moves
     density = gamma_density(k + a, (n + total) * p0, excess)
-    logs = (chance * density).where(possible & (chance.live_log > -jnp.inf)).to_log() + tilt * moves
+    possible &= chance.live_log > -jnp.inf
+    logs = jnp.where(possible, (chance * density).to_log() + tilt * moves, -jnp.inf)
     tops = lax.stop_gradient(logs.max(axis=1, keepdims=True))
     laws = strides * jnp.exp(logs - jnp.where(jnp.isinf(tops), 0.0, tops))
 

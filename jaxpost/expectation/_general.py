@@ -13,7 +13,7 @@ from jax import lax
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.families import AbstractFamily
-from jaxpost.numerics import Domain, Scaled, Split
+from jaxpost.numerics import Domain, Scaled, Split, nonzero
 from jaxpost.priors import Measure
 
 _MAX_DEPTH = 600.0
@@ -57,7 +57,7 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     family, theta1 = problem.family, problem.theta1
     measure = problem.prior.measure(family)
     target = measure.target(problem.theta0)
-    size = jnp.where(n > 0, n, 1.0)
+    size = nonzero(n)
     rounding = family.rounding(theta1, size) + family.rounding(target.theta, size)
     statistic = family.statistic(theta1, size)
     clearance, small = _clearance(family, measure), smallness(family, measure)

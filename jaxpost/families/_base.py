@@ -88,8 +88,10 @@ class AbstractFamily(AbstractSummable):
     def mean_square(self, score: Callable[[Split], Array], theta: Array) -> Array:
         # The score is linear in u, so Gauss's rule with two nodes is exact.
         _, _, mean, deviation = self.statistic(theta, _SCORED_N)
-        scores = jnp.stack([score(Split(mean, side * deviation)) for side in (-1, 1)])
-        return (scores.T / (2 * _SCORED_N)) @ scores
+        scores = [score(Split(mean, side * deviation)) for side in (-1, 1)]
+        # Their mean is 0, but for the rounding of the mean of u.
+        half = (scores[1] - scores[0]) / 2
+        return jnp.outer(half / _SCORED_N, half)
 
     def stages(self, n: Array) -> Stages:
         """The stages between n observations and n + 1."""

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._closure import Closure
@@ -101,8 +102,9 @@ class ShiftedGamma(AbstractLocation):
         yield positive("shape", self.shape)
 
     def log_shape(self, z: Array) -> Array:
-        ratio = jnp.where(z > 0, z, 1.0) / self.shape
-        return jnp.where(z > 0, (self.shape - 1) * jnp.log(ratio) - (z - self.shape), -jnp.inf)
+        scale = lax.stop_gradient(self.shape)  # It only keeps the two terms small.
+        ratio = jnp.where(z > 0, z, 1.0) / scale
+        return jnp.where(z > 0, (self.shape - 1) * jnp.log(ratio) - (z - scale), -jnp.inf)
 
     def singularities(self) -> Array:
         return np.zeros(1)

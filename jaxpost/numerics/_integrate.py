@@ -18,6 +18,7 @@ from jaxpost._arrays import EPSILON, Array
 from jaxpost.numerics._panel import NODES, interval_rule, lattice_length, lattice_rule
 from jaxpost.numerics._peak import Search, concave_ceiling
 from jaxpost.numerics._scaled import Scaled, Split
+from jaxpost.numerics._special import log_quotient
 
 Integrand: TypeAlias = Callable[[Split], Scaled]
 """Maps nodes to a `log` of shape (nodes,) and a `factor` of shape (channels, nodes).
@@ -28,7 +29,7 @@ Channel 0 is non-negative and steers the panels. The others are integrated along
 _MAX_PANELS = 4000
 _FARTHEST = 1e100  # In scales. This is where an infinite range ends.
 _NEGLIGIBLE = 42.0
-_LOG_RANGE = -460.0, 230.0
+_LEAST_POSITIVE = 1e-305
 _WIDEST_IN_LOGS = 0.02  # The first probes reach 400 times as far.
 _NOISE = 64 * EPSILON  # The rounding error of a logarithm, over its size.
 
@@ -169,17 +170,22 @@ def integrate(
 
 
 def integrate_positive(f: Integrand, domain: Domain, **options: Any) -> Scaled:
-    """`integrate` over (0, ∞) in the log of the variable, where a power at 0 is smooth."""
-    anchor = lax.stop_gradient(domain.guess)
+    """`integrate` over positive numbers in their logarithm, where a power at 0 is smooth."""
+    low, high, guess, scale = (lax.stop_gradient(jnp.asarray(x, float)) for x in domain)
+    anchor = jnp.clip(guess, jnp.maximum(low, _LEAST_POSITIVE), high)
 
     def in_logs(x: Split) -> Scaled:
-        origin, close = anchor * jnp.exp(x.origin), jnp.abs(x.offset) < 0.5
+        # In two steps, so that the range of a quotient of two floats is covered.
+        origin = anchor * jnp.exp(x.origin / 2) * jnp.exp(x.origin / 2)
+        close, growth = jnp.abs(x.offset) < 0.5, jnp.exp(x.offset / 2)
         step = jnp.where(close, origin * jnp.expm1(x.offset), 0.0)
-        u = Split(jnp.where(close, origin, origin * jnp.exp(x.offset)), step)
+        u = Split(jnp.where(close, origin, origin * growth * growth), step)
         return f(u) * Scaled(jnp.log(origin) + x.offset)
 
-    scale = jnp.minimum(domain.scale / anchor, _WIDEST_IN_LOGS)
-    return integrate(in_logs, Domain(*_LOG_RANGE, 0.0, scale), lattice=False, **options)
+    top = jnp.minimum(jnp.minimum(high, _FARTHEST * anchor), 1 / _LEAST_POSITIVE)
+    ends = log_quotient(jnp.stack([jnp.maximum(low, _LEAST_POSITIVE), top]), anchor)
+    scale = jnp.minimum(scale / anchor, _WIDEST_IN_LOGS)
+    return integrate(in_logs, Domain(ends[0], ends[1], 0.0, scale), lattice=False, **options)
 
 
 def _scaled_total(march: _March) -> Scaled:

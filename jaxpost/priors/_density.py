@@ -64,7 +64,7 @@ class Density(AbstractContinuous):
 
     def log_area(self) -> Array:
         """The log of the integral of exp(log_density): ∞ if it diverges."""
-        return IntegratedSlab(_UserShape(self), self.support()).log_area
+        return IntegratedSlab(_UserShape(self), Window(*map(jnp.asarray, self.support()))).log_area
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         shape = _UserShape(self)

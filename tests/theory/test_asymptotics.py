@@ -34,7 +34,9 @@ def test_theta2_and_w_keep_their_digits(name):
         for (a, b), theta2, log_w in zip(pairs.tolist(), found.theta2, found.log_w, strict=True):
             a, b = mp.mpf(a), mp.mpf(b)
             middle = (eta(a) + eta(b)) / 2
-            exact = mp.findroot(lambda t, m=middle: eta(t) - m, mp.mpf(float(theta2)))
+            exact = mp.findroot(
+                lambda t, m=middle: eta(t) - m, (a, b), solver="bisect", maxsteps=999
+            )
             rate = 2 * log_partition(exact) - log_partition(a) - log_partition(b)
             np.testing.assert_allclose([theta2, log_w], [float(exact), float(rate)], rtol=1e-14)
 
