@@ -12,7 +12,7 @@ from jax import core
 from jax.extend.core import Literal, Var
 
 from jaxpost._arrays import Array, is_traced, require_x64
-from jaxpost._validation import unbatched_field
+from jaxpost._leaves import unbatched_field
 
 _SCALAR = jax.ShapeDtypeStruct((), np.float64)
 

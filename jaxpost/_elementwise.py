@@ -11,7 +11,7 @@ import numpy as np
 from jax import core, lax
 
 from jaxpost._arrays import Array, broadcasting, is_traced
-from jaxpost._validation import broadcast_batch_shapes, named_leaves
+from jaxpost._leaves import broadcast_batch_shapes, named_leaves
 
 _LEAST_BATCH = 8
 

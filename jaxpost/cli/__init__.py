@@ -6,6 +6,7 @@ import typer
 
 from jaxpost.cli._proof import certify, verify
 from jaxpost.cli._psi import psi
+from jaxpost.cli._sample_size import sample_size
 from jaxpost.cli._scan import scan
 from jaxpost.cli._search import search
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in psi, search, certify, verify, scan:
+for command in psi, search, certify, verify, scan, sample_size:
     app.command()(command)
 
 

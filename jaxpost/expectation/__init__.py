@@ -1,8 +1,9 @@
 """ψ and its modes: the general evaluator, the tuned kernels, and the choice between them."""
 
+from jaxpost.expectation._cells import Cellwise
 from jaxpost.expectation._curve import Curve
 from jaxpost.expectation._features import later_gains, rebound
-from jaxpost.expectation._loops import on_cpu, on_host, write_blocks
+from jaxpost.expectation._loops import on_cpu, on_host, write_blocks, write_rows
 from jaxpost.expectation._modes import MAX_N_MAX, Modes, as_n_max, modes
 from jaxpost.expectation._problem import SHORT_N, Batch, Problem
 from jaxpost.expectation._product import MIN_SIDE, subgrid_shape, suits_grids
@@ -17,6 +18,7 @@ __all__ = [
     "MIN_SIDE",
     "SHORT_N",
     "Batch",
+    "Cellwise",
     "Curve",
     "Kernel",
     "Modes",
@@ -40,4 +42,5 @@ __all__ = [
     "suits_grids",
     "turning_points",
     "write_blocks",
+    "write_rows",
 ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpost._arrays import ArrayLike
-from jaxpost._validation import broadcast_batch_shapes
+from jaxpost._leaves import broadcast_batch_shapes
 from jaxpost.expectation._modes import modes
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation._psi import log_psi

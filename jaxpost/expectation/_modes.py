@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced
-from jaxpost._validation import broadcast_batch_shapes, enforce, whole
+from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost._validation import enforce, whole
 from jaxpost.expectation._loops import folding_vmap, on_host
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._psi import refuse_failures

@@ -21,14 +21,8 @@ from jaxpost._arrays import (
     precision_of,
     require_x64,
 )
-from jaxpost._validation import (
-    Requirement,
-    broadcast_batch_shapes,
-    named_leaves,
-    theta_field,
-    whole,
-    with_real_leaves,
-)
+from jaxpost._leaves import broadcast_batch_shapes, named_leaves, theta_field, with_real_leaves
+from jaxpost._validation import Requirement
 from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as_model
 from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, nearest_atom
 
@@ -107,15 +101,6 @@ class Problem(eqx.Module):
         sizes = range(1, _MAX_TALLIED_N + 1)
         return bisect.bisect_right(sizes, most, key=lambda n: math.comb(n + bars, bars))
 
-    def size_requirement(self, n: Array, least: int = 0, spare: int = 0) -> Requirement:
-        """That n be a sample size from `least` on, with `spare` more still in reach."""
-        most, smallest = self.largest_n - spare, self.family.least_real_n
-        if smallest is None:
-            return whole("n", n, least, most)
-        holds = ((n == least) | (n >= least + smallest)) & (n <= most)
-        gap = f"{least}, or from {least + smallest}" if smallest else f"from {least}"
-        return Requirement("n", n, holds, f"be {gap} to {most:,}")
-
     @property
     def accuracy(self) -> float:
         """A bound on the error of log ψ over max(1, |log ψ|), for n up to the limit of `modes`."""
@@ -139,7 +124,7 @@ class Batch:
     """Whether all problems are known to share a few small n."""
 
     @staticmethod
-    def of(problem: Problem, n: Array) -> "Batch":
+    def of(problem: Any, n: Array) -> "Batch":
         shape = broadcast_batch_shapes(problem)
         if math.prod(shape) * n.size > MAX_VALUES:
             raise ValueError(

@@ -1,25 +1,23 @@
 """ψ(n) and its logarithm, for batches, with derivatives."""
 
-import functools
 import math
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
 from jaxpost._elementwise import spoiled
-from jaxpost._validation import broadcast_batch_shapes, enforce, show, show_index
-from jaxpost.expectation._derivative import Derivative, N
-from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
+from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost._validation import enforce, show, show_index
+from jaxpost.expectation._cells import differentiable
+from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._loops import empty, on_host, write_rows
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
 from jaxpost.expectation._tiles import block_size, complete
 from jaxpost.families import AbstractModel, Curved
-from jaxpost.numerics import MAX_DERIVATIVE_ORDER
+from jaxpost.numerics import without_slope
 from jaxpost.priors import AbstractPrior
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -100,14 +98,14 @@ def per_problem(x: Array, n: Array) -> Array:
 def _evaluate(problem: Problem, n: ArrayLike, of_log: bool) -> jax.Array:
     n = as_sizes(n)
     shape = broadcast_batch_shapes(problem)
-    valid_n = enforce([problem.size_requirement(n)])
+    valid_n = enforce([problem.family.size_requirement(n, 0, problem.largest_n)])
     valid = enforce(problem.requirements())
-    batch = Batch.of(problem, n)
+    batch = Batch.of(problem, without_slope("n", n) if problem.family.least_real_n is None else n)
     if not is_traced(batch):
         values = on_host(cell_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
         refuse_failures(problem, np.isnan(values.max(initial=0)) and np.isnan(values), n)
         return jax.device_put(values)
-    values = _differentiable(batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
+    values = differentiable(cell_values, batch, Derivative(of_log=of_log)).reshape(shape + n.shape)
     return spoiled(values, per_problem(valid, n) & valid_n)
 
 
@@ -169,33 +167,3 @@ def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Arr
             needed |= last < length - 1
         out = write_rows(block, needed, block_size(batch, math.prod(extra)), out)
     return out.reshape(batch.shape + out.shape[1:])
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _differentiable(batch: Batch, derivative: Derivative) -> Array:
-    return folding_vmap(cell_values, batch, derivative)
-
-
-@functools.partial(_differentiable.defjvp, symbolic_zeros=True)
-def _(derivative: Derivative, primals: tuple[Batch], tangents: tuple[Any]) -> tuple[Array, Array]:
-    # Each cell's own gradient is a value like any other, so JAX never differentiates the loops
-    # over blocks. That keeps memory bounded and gives reverse mode, to every order.
-    (batch,), (change,) = primals, tangents
-    steps = {i: x for i, x in enumerate(change.leaves) if not isinstance(x, SymbolicZero)}
-    if not isinstance(change.n, SymbolicZero):
-        if batch.problem.family.least_real_n is None:
-            raise ValueError("n is a whole number for this family, so psi has no derivative in it")
-        steps[N] = change.n
-    if derivative.order == MAX_DERIVATIVE_ORDER:
-        raise ValueError(f"psi has derivatives up to order {MAX_DERIVATIVE_ORDER} only")
-    chosen = tuple(steps)
-    value = _differentiable(batch, derivative)
-    gradient = _differentiable(batch, derivative._replace(leaves=(*derivative.leaves, chosen)))
-    tangent, start = jnp.zeros_like(value), 0
-    for i, step in steps.items():
-        kept = step.shape[: batch.rank + (i == N)]
-        size = math.prod(step.shape[len(kept) :])
-        step = step.reshape(*kept, *(1,) * (value.ndim - len(kept)), size)
-        tangent += (gradient[..., start : start + size] * step).sum(axis=-1)
-        start += size
-    return value, tangent

@@ -1,7 +1,7 @@
 """Families of distributions for one observation, indexed by θ."""
 
 from jaxpost.families._base import AbstractCountFamily, AbstractFamily, Linear, Stages
-from jaxpost.families._binomial import Bernoulli, Binomial
+from jaxpost.families._binomial import AbstractTrials, Bernoulli, Binomial
 from jaxpost.families._exponential import Exponential
 from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
 from jaxpost.families._geometric import Geometric
@@ -36,6 +36,7 @@ __all__ = [
     "AbstractLocation",
     "AbstractModel",
     "AbstractSummable",
+    "AbstractTrials",
     "Bernoulli",
     "Binomial",
     "Categorical",

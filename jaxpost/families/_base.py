@@ -75,12 +75,27 @@ class AbstractFamily(AbstractSummable):
         """The error in the log of a likely probability that does not shrink with that log."""
         return 0.0
 
-    def total(self, f: Integrand, statistic: Domain, **options: Any) -> Scaled:
-        """Sum or integrate f over the statistic, with the options of `integrate`."""
+    def total(
+        self,
+        f: Integrand,
+        statistic: Domain,
+        within: tuple[Array, Array] | None = None,
+        **options: Any,
+    ) -> Scaled:
+        """Sum or integrate f over the statistic, or a part of its range, as `integrate` does."""
         ends = statistic[:2]
+        domain = Domain(*(within or ends), *statistic[2:])
         if not self.lattice and not is_traced(ends) and ends == (0, jnp.inf):
-            return integrate_positive(f, statistic, **options)
-        return integrate(f, statistic, lattice=self.lattice, **options)
+            return integrate_positive(f, domain, **options)
+        return integrate(f, domain, lattice=self.lattice, **options)
+
+    def summary(self, total: Array, n: Array) -> Array:
+        """The statistic of n observations that add up to `total`."""
+        return total
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        """Independent observations."""
+        raise ValueError(f"{type(self).__name__} data have no sampler")
 
     def log_likelihood(self, theta: Array, step: Array, x: Split) -> Array:
         return self.likelihood(theta, _SCORED_N, x).ratio(Split(theta, step[0])).log

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, random
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, whole
@@ -44,6 +44,9 @@ class AbstractTrials(AbstractCountFamily):
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         likelihood = self.likelihood(theta, n, u)
         return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(self.base(n)))
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        return random.binomial(key, self.base(1.0), theta, shape)
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         heads = jnp.sqrt(theta0) * jnp.sqrt(theta1)

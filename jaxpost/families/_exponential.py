@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, random
 
 from jaxpost._arrays import Array
 from jaxpost.families._base import AbstractFamily
@@ -35,6 +35,9 @@ class Exponential(AbstractFamily, ClosedUnderAverages):
         likelihood = self.likelihood(theta, n, u)
         unit = gamma_density(n, likelihood.exposure * theta, likelihood.excess)
         return unit * Scaled(jnp.log(theta))
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        return random.exponential(key, shape) / theta
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         theta2 = theta0 / 2 + theta1 / 2

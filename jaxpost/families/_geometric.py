@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import random
 
 from jaxpost._arrays import Array
 from jaxpost.families._base import AbstractCountFamily, Linear
@@ -32,6 +33,9 @@ class Geometric(AbstractCountFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return self.occupation(theta, n, u) * Scaled(jnp.log(n / (n + u.value)))
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        return jnp.floor(random.exponential(key, shape) / -jnp.log1p(-theta))
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         tails = jnp.sqrt((1 - theta0) * (1 - theta1))

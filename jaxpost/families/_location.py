@@ -10,7 +10,8 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._closure import Closure
-from jaxpost._validation import Requirement, finite, positive, vector_field
+from jaxpost._leaves import vector_field
+from jaxpost._validation import Requirement, finite, positive
 from jaxpost.families._model import AbstractModel, Space
 
 

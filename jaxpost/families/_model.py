@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array
-from jaxpost._validation import AbstractValidated, Requirement, show
+from jaxpost._validation import AbstractValidated, Requirement, show, whole
 from jaxpost.kernels import AbstractLikelihood, LinearKernel
 from jaxpost.numerics import log1p, nonzero
 
@@ -71,6 +71,14 @@ class AbstractSummable(AbstractModel):
     def dimension(self) -> int:
         """How many coordinates of θ are free."""
         return 1
+
+    def size_requirement(self, n: Array, least: int, most: int) -> Requirement:
+        """That n be `least` more than a sample size, and at most `most`."""
+        if (smallest := self.least_real_n) is None:
+            return whole("n", n, least, most)
+        holds = ((n == least) | (n >= least + smallest)) & (n <= most)
+        gap = f"{least}, or from {least + smallest}" if smallest else f"from {least}"
+        return Requirement("n", n, holds, f"be {gap} to {most:,}")
 
     @abc.abstractmethod
     def log_likelihood(self, theta: Array, step: Array, x: Any) -> Array:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._validation import Requirement, check_length, covariance_requirements, matrix_field
+from jaxpost._leaves import matrix_field
+from jaxpost._validation import Requirement, check_length, covariance_requirements
 from jaxpost.families._model import AbstractSummable, ClosedUnderAverages, Space
 from jaxpost.numerics import invert
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import random
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, positive
@@ -37,6 +38,12 @@ class Normal(AbstractFamily, ClosedUnderAverages):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return self.likelihood(theta, n, u).density()
+
+    def summary(self, total: Array, n: Array) -> Array:
+        return total / n
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        return theta + self.sigma * random.normal(key, shape)
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         return theta0 / 2 + theta1 / 2, -(((theta1 - theta0) / (2 * self.sigma)) ** 2)

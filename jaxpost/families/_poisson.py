@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import random
 
 from jaxpost._arrays import Array
 from jaxpost.families._base import AbstractCountFamily, Linear, Stages
@@ -33,6 +34,9 @@ class Poisson(AbstractCountFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return gamma_density(u.value + 1, n * theta, self.likelihood(theta, n, u).excess + 1)
+
+    def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+        return random.poisson(key, theta, shape).astype(float)
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         return jnp.sqrt(theta0) * jnp.sqrt(theta1), -root_gap(theta0, theta1, theta1 - theta0)

@@ -10,6 +10,7 @@ from jaxpost.files._fractions import (
 from jaxpost.files._problem import (
     DEFAULT_N_MAX,
     ProblemFile,
+    build_belief,
     build_family,
     build_parsed,
     build_problem,
@@ -36,6 +37,7 @@ __all__ = [
     "Table",
     "any_number",
     "as_json",
+    "build_belief",
     "build_family",
     "build_parsed",
     "build_problem",

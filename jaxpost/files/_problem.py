@@ -1,6 +1,7 @@
 """Between a table and a family, a prior, θ0 and θ1."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -165,6 +166,28 @@ def _build(role: str, value: Any) -> Any:
 
 def build_family(table: Table | str | families.AbstractModel) -> families.AbstractModel:
     return _build("family", _parse("family", table, number))
+
+
+def build_belief(name: str, text: str) -> Any:
+    """A point; or a prior in short form, then perhaps [low,high] to truncate it to.
+
+    A mixture is written as weight*part + weight*part.
+    """
+    parts = [part.rpartition("*") for part in re.split(r"(?<![:,\[eE])\+", text)]
+    if len(parts) > 1:
+        if not all(weight.strip() for weight, _, _ in parts):
+            raise ValueError(f"each part of {name} must have a weight, as in 1*0.5 + 1*beta:1,1")
+        beliefs = (build_belief(name, part) for _, _, part in parts)
+        components = [
+            x if isinstance(x, priors.AbstractScalarPrior) else priors.Discrete([x], [1])
+            for x in beliefs
+        ]
+        return priors.Mixture(components, [number(f"a weight in {name}", w) for w, _, _ in parts])
+    if match := re.fullmatch(r"(.*)\[(.*),(.*)\]\s*", text):
+        ends = (number(f"an end of {name}", end) for end in match.groups()[1:])
+        return priors.Truncated(_build("prior", _parse("prior", match[1], number)), *ends)
+    is_prior = text.strip()[:1].isalpha()
+    return _build("prior", _parse("prior", text, number)) if is_prior else number(name, text)
 
 
 def build_parsed(parsed: Table) -> ProblemFile:

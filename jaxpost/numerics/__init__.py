@@ -6,7 +6,7 @@ from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
 from jaxpost.numerics._roots import as_root, bisect, find_root
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
-from jaxpost.numerics._slopes import edge_guard, reversible, slope
+from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
 from jaxpost.numerics._special import (
     NEAR,
     divide,
@@ -50,4 +50,5 @@ __all__ = [
     "reversible",
     "slope",
     "vanishing_power",
+    "without_slope",
 ]

@@ -54,7 +54,7 @@ def largest_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
 
     It is looked for at the `known` points, and at those that `find_features` finds.
     """
-    found = find_features(log_f, *jnp.array([-jnp.inf, jnp.inf]), jnp.zeros(0))
+    found = find_features(log_f, jnp.array(-jnp.inf), jnp.array(jnp.inf), jnp.zeros(0))
     reach = _STENCIL * 0.005 * (jnp.abs(found) + 0.02)
     nudge = 2 * EPSILON * jnp.abs(known) + 1e-290
     centres, reaches = jnp.append(found, known), jnp.append(reach, nudge)

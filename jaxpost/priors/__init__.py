@@ -1,6 +1,12 @@
 """Priors on θ. Their parameters broadcast, so one object is a whole batch of priors."""
 
-from jaxpost.priors._base import AbstractPrior, AbstractScalarPrior, as_prior
+from jaxpost.priors._base import (
+    AbstractPrior,
+    AbstractScalarPrior,
+    Window,
+    as_prior,
+    as_scalar_prior,
+)
 from jaxpost.priors._conjugate import Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
@@ -25,7 +31,9 @@ __all__ = [
     "MultivariateNormal",
     "Normal",
     "Truncated",
+    "Window",
     "as_prior",
+    "as_scalar_prior",
     "from_numpyro",
     "nearest_atom",
 ]

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Iterator
 
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, random
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, finite, positive
@@ -31,6 +31,10 @@ class AbstractConjugate(AbstractContinuous):
     def mean_and_width(self) -> tuple[Array, Array]:
         """The mean, kept off the ends of the support, and roughly the standard deviation."""
 
+    @abc.abstractmethod
+    def sample(self, key: Array) -> Array:
+        """One draw of θ."""
+
     def end_powers(self) -> tuple[Array, ...]:
         """The p for which the mass within a distance d of an end goes as d^p."""
         return ()
@@ -55,6 +59,13 @@ class _ConjugateSlab(AbstractConjugateSlab):
 
     def density(self, theta: Array) -> Scaled:
         return self.prior.law(theta).density()
+
+    def landmarks(self, spreads: Array) -> Array:
+        mean, width = self.prior.mean_and_width()
+        return mean + width * spreads
+
+    def sample(self, key: Array) -> Array:
+        return self.prior.sample(key)
 
     def law(self, likelihood: AbstractKernel) -> AbstractKernel:
         return self.prior.law(likelihood.pivot)
@@ -105,6 +116,9 @@ class Beta(AbstractConjugate):
     def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is BetaKernel
 
+    def sample(self, key: Array) -> Array:
+        return jnp.maximum(random.beta(key, self.a, self.b), _TINY)
+
     def law(self, pivot: Array) -> BetaKernel:
         return BetaKernel.at(pivot, Split(self.a), Split(self.b))
 
@@ -139,6 +153,9 @@ class Gamma(AbstractConjugate):
     def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is GammaKernel
 
+    def sample(self, key: Array) -> Array:
+        return jnp.maximum(random.gamma(key, self.shape) / self.rate, _TINY)
+
     def law(self, pivot: Array) -> GammaKernel:
         return GammaKernel.at(pivot, Split(self.shape), Split(self.rate))
 
@@ -167,6 +184,9 @@ class Normal(AbstractConjugate):
 
     def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is NormalKernel
+
+    def sample(self, key: Array) -> Array:
+        return self.mu + self.sigma * random.normal(key)
 
     def law(self, pivot: Array) -> NormalKernel:
         return NormalKernel(pivot, self.mu - pivot, 1 / self.sigma**2)

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._closure import Closure
-from jaxpost._validation import Requirement, finite, vector_field
+from jaxpost._leaves import vector_field
+from jaxpost._validation import Requirement, finite
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Node, Scaled, find_features
 from jaxpost.priors._base import AbstractContinuous, Window, window_requirement

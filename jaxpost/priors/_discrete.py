@@ -6,7 +6,8 @@ import equinox as eqx
 import numpy as np
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, namespace, precision_of
-from jaxpost._validation import Requirement, finite, vector_field
+from jaxpost._leaves import vector_field
+from jaxpost._validation import Requirement, finite
 from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
 from jaxpost.priors._base import AbstractPrior, AbstractScalarPrior, Window, weight_requirements

@@ -1,8 +1,10 @@
 """The improper uniform prior."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import random
 
 from jaxpost._arrays import Array
 from jaxpost._validation import Requirement
@@ -44,12 +46,19 @@ class Flat(AbstractContinuous):
                 f"{family.space} is infinite; truncate it"
             )
         slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window))
-        return Measure.of_slab(slab, slab.log_area)
+        return Measure.of_slab(slab, slab.log_scale)
 
 
 class _FlatSlab(AbstractConjugateSlab):
     def density(self, theta: Array) -> Scaled:
         return Scaled(jnp.zeros(()))
+
+    def landmarks(self, spreads: Array) -> Array:
+        return jnp.array([-jnp.inf, 0.5, jnp.inf])
+
+    def sample(self, key: Array) -> Array:
+        """Of the families' ranges, only [0, 1] is finite."""
+        return 1 - random.uniform(key)
 
     def law(self, likelihood: AbstractKernel) -> AbstractKernel:
         return likelihood.flat()
@@ -59,5 +68,7 @@ class _FlatSlab(AbstractConjugateSlab):
 
 
 class _Level(AbstractShape):
+    may_be_improper: ClassVar[bool] = True
+
     def __call__(self, node: Node) -> Scaled:
         return Scaled(jnp.zeros_like(node.point.value))

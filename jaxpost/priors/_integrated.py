@@ -2,21 +2,24 @@
 
 import abc
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, random
 
 from jaxpost._arrays import Array
 from jaxpost.kernels import AbstractLikelihood
-from jaxpost.numerics import Domain, Node, Scaled, Split, integrate_interval
+from jaxpost.numerics import Domain, Node, Scaled, Split, bisect, integrate_interval
 from jaxpost.priors._base import Window
 from jaxpost.priors._measure import AbstractSlab
 
 
 class AbstractShape(eqx.Module):
     """A density up to a constant factor."""
+
+    may_be_improper: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, node: Node) -> Scaled: ...
@@ -69,6 +72,14 @@ def _integrate(
     return lax.fori_loop(0, (edges < edges[-1]).sum(), add_piece, nothing)
 
 
+def _area(shape: AbstractShape, edges: Array) -> Array:
+    """Its log."""
+    area = _integrate(
+        shape, edges, lambda node: Scaled(0.0, jnp.ones((1, 1))), shape.centre_and_width()
+    )
+    return jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
+
+
 class IntegratedSlab(AbstractSlab):
     """A shape, normalised on a window."""
 
@@ -84,13 +95,32 @@ class IntegratedSlab(AbstractSlab):
         cuts = jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high))
         cuts = jnp.sort(jnp.where(cuts == jnp.append(cuts[1:], high), high, cuts))
         self.shape, self.edges = shape, jnp.hstack([low, cuts, high])
-        area = _integrate(
-            shape, self.edges, lambda node: Scaled(0.0, jnp.ones((1, 1))), shape.centre_and_width()
+        self.log_area = _area(shape, self.edges)
+
+    @property
+    def log_scale(self) -> Array:
+        """What the shape is divided by: its area, unless it is allowed to have none."""
+        return jnp.where(
+            (self.log_area == jnp.inf) & self.shape.may_be_improper, 0.0, self.log_area
         )
-        self.log_area = jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
+
+    def landmarks(self, spreads: Array) -> Array:
+        centre, width = self.shape.centre_and_width()
+        return jnp.append(
+            self.edges, jnp.clip(centre + width * spreads, *self.edges[:: len(self.edges) - 1])
+        )
+
+    def sample(self, key: Array) -> Array:
+        log_share = -random.exponential(key)
+
+        def is_past(theta: Array) -> Array:
+            area = _area(self.shape, jnp.minimum(self.edges, theta))
+            return area - self.log_area >= log_share
+
+        return bisect(is_past, self.edges[0], self.edges[-1])[1]
 
     def density(self, theta: Array) -> Scaled:
-        value = self.shape(Node(Split(theta), Split(theta))) / Scaled(self.log_area)
+        value = self.shape(Node(Split(theta), Split(theta))) / Scaled(self.log_scale)
         inside = (theta >= self.edges[0]) & (theta <= self.edges[-1]) & (self.log_area != -jnp.inf)
         return value.where(inside)
 
@@ -116,8 +146,8 @@ class IntegratedSlab(AbstractSlab):
 
     def log_marginal(self, likelihood: AbstractLikelihood) -> Array:
         moments = self._moments(likelihood, 1)
-        log_marginal = moments.log + jnp.log(moments.factor[:, 0]) - self.log_area
-        return jnp.where(self.log_area == jnp.inf, jnp.nan, log_marginal)
+        log_marginal = moments.log + jnp.log(moments.factor[:, 0]) - self.log_scale
+        return jnp.where(self.log_scale == jnp.inf, jnp.nan, log_marginal)
 
     def shift(self, likelihood: AbstractLikelihood) -> tuple[Array, Array]:
         area, first, second = self._moments(likelihood, 3).factor.T

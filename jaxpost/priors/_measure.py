@@ -1,11 +1,12 @@
 """The form that evaluators see: one prior as weighted atoms and weighted densities."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
+from jax import lax, random
 
 from jaxpost._arrays import EPSILON, Array, namespace
 from jaxpost.kernels import AbstractKernel, AbstractLikelihood
@@ -33,6 +34,14 @@ class AbstractSlab(eqx.Module):
 
     @abc.abstractmethod
     def density(self, theta: Array) -> Scaled: ...
+
+    @abc.abstractmethod
+    def landmarks(self, spreads: Array) -> Array:
+        """Its centre, moved by these multiples of its width, and any points where it is rough."""
+
+    @abc.abstractmethod
+    def sample(self, key: Array) -> Array:
+        """One draw of θ."""
 
     @abc.abstractmethod
     def log_marginal(self, likelihood: Any) -> Array:
@@ -121,6 +130,17 @@ class Measure(eqx.Module):
         return Target(
             jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom
         )
+
+    def landmarks(self, spreads: Sequence[float]) -> Array:
+        """The atoms and each slab's `landmarks`."""
+        marks = (slab.landmarks(jnp.array(spreads)) for slab in self.slabs)
+        return lax.stop_gradient(jnp.concatenate([self.atoms, *marks]))
+
+    def sample(self, key: Array) -> Array:
+        """One draw of θ."""
+        choice, draw = random.split(key)
+        draws = jnp.hstack([self.atoms, *(slab.sample(draw) for slab in self.slabs)])
+        return draws[random.categorical(choice, self.weights.to_log())]
 
     def joint(self, likelihood: AbstractLikelihood) -> Scaled:
         """Each component's weight times its marginal likelihood ratio: (components, statistics)."""

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, as_real, namespace
-from jaxpost._validation import Requirement, vector_field
+from jaxpost._leaves import vector_field
+from jaxpost._validation import Requirement
 from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
 from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, weight_requirements

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpost import families
 from jaxpost._arrays import ArrayLike
-from jaxpost._validation import broadcast_batch_shapes
+from jaxpost._leaves import broadcast_batch_shapes
 from jaxpost.files import Table, describe, exact_number, whole_number
 
 MAX_ATOMS = 32

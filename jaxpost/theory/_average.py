@@ -7,7 +7,8 @@ from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
 from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._validation import Requirement, enforce, theta_field, with_real_leaves
+from jaxpost._leaves import theta_field, with_real_leaves
+from jaxpost._validation import Requirement, enforce
 from jaxpost.families import AbstractModel, ClosedUnderAverages, Curved, as_model, average_of
 from jaxpost.numerics import NEAR, as_root, bisect, log1p_gap, slope
 

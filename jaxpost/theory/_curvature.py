@@ -150,7 +150,7 @@ def bounded_curvature(
 ) -> Curvature:
     """`curvature` as `.value`, with a bound on its error as `.error`."""
     problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
-    valid = enforce([problem.size_requirement(n, least=1, spare=1)])
+    valid = enforce([problem.family.size_requirement(n, 1, problem.largest_n - 1)])
     valid = valid & per_problem(enforce(problem.requirements()), n)
     with np.errstate(all="ignore"):
         value, error = _second_differences(problem, n)

@@ -8,7 +8,8 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
 from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._validation import Requirement, enforce, theta_field, with_real_leaves
+from jaxpost._leaves import theta_field, with_real_leaves
+from jaxpost._validation import Requirement, enforce
 from jaxpost.families import AbstractLocation, AbstractModel, AbstractSummable, as_model
 from jaxpost.numerics import largest_jump, reversible, slope
 

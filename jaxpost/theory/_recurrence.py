@@ -13,6 +13,7 @@ from jaxpost._arrays import Array, ArrayLike, broadcasting, namespace, require_x
 from jaxpost._elementwise import spoiled
 from jaxpost._validation import Requirement, enforce, whole
 from jaxpost.expectation import as_sizes, per_problem
+from jaxpost.numerics import without_slope
 
 MAX_DEGREE = 10**8
 
@@ -61,8 +62,6 @@ def _(
     recurrence: Recurrence, axes: tuple[int, ...], primals: tuple[Array, ...], tangents: Any
 ) -> tuple[Array, Array]:
     # Reverse mode would have to store every step, and cannot follow a loop of traced length.
-    if not isinstance(tangents[0], SymbolicZero):
-        raise ValueError("n is a whole number, so there is no derivative in it")
     value = _derivative(recurrence, axes, *primals)
     changes = (
         _derivative(recurrence, (*axes, i), *primals) * per_problem(step, primals[0])
@@ -88,7 +87,7 @@ def evaluate(
 ) -> jax.Array:
     """The results, with the parameters' shape and then that of n."""
     require_x64()
-    n = as_sizes(n)
+    n = without_slope("n", as_sizes(n))
     valid_n = enforce([whole("n", n, least, MAX_DEGREE)])
     values = _compiled(recurrence, namespace(n).where(valid_n, n, 0.0), *parameters)
     return spoiled(values, per_problem(enforce(requirements), n) & valid_n)

@@ -1,0 +1,110 @@
+"""`jaxpost sample-size`."""
+
+import json
+import math
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxpost import law, plot
+from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
+from jaxpost.families import Normal
+from jaxpost.files import Table, build_belief, build_family, check_writable, number
+
+_BELIEF = "A point, as 0.2; a prior, as beta:1,1 or beta:1,1[0.2,1]; or a mixture, as 1*0.2+3*flat."
+UNREACHABLE = 1
+
+
+def sample_size(
+    family: Annotated[str, text("KIND", f"{FAMILIES}.")],
+    hypothesis: Annotated[str, text("BELIEF", f"What evidence is sought for. {_BELIEF}")],
+    alternative: Annotated[str, text("BELIEF", "What it is held against.")],
+    factor: Annotated[str, text("NUMBER", "The Bayes factor that is enough.")],
+    power: Annotated[str, text("NUMBER", "The chance of reaching it that is wanted, as 0.8.")],
+    truth: Annotated[
+        str | None, text("BELIEF", "Where the data come from; the hypothesis by default.")
+    ] = None,
+    n_min: Annotated[str, text("NUMBER", "The least n allowed; 1 by default.")] = "1",
+    n_max: Annotated[str, text("NUMBER", "The largest; 1e8 by default.")] = str(law.DEFAULT_N_MAX),
+    lookahead: Annotated[
+        str, text("NUMBER", "How many further sizes must reach the power too; 10 by default.")
+    ] = "10",
+    picture: Annotated[
+        Path | None,
+        typer.Option("--plot", metavar="FILE", help="Draw power against n in a PNG, SVG or PDF."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Find how many observations give enough evidence. Exits with 1 if no number does."""
+    beliefs = {"hypothesis": hypothesis, "alternative": alternative, "truth": truth or hypothesis}
+    data: Any = build_family(family)
+    design: Any = data, *map(build_belief, beliefs, beliefs.values()), number("factor", factor)
+    typed = {"power": power, "n_min": n_min, "lookahead": lookahead, "n_max": n_max}
+    goal = {name: number(name, value) for name, value in typed.items()}
+    if picture:
+        check_writable("--plot", picture, PICTURES)
+
+    found = law.sample_size(*design, **goal)
+    result = {
+        name: getattr(found, name).item()
+        for name in ("reachable", "n", "first_crossing", "probability", "best_n", "searched_to")
+    }
+    result = {name: None if value == -1 else value for name, value in result.items()}
+    result["critical"] = found.critical
+    if picture:
+        save_picture(picture, lambda ax: _draw(ax, design, float(goal["power"]), result))
+    if as_json:
+        # JSON has no infinity.
+        runs = [
+            [x if math.isfinite(x) else str(x) for x in run] for run in result["critical"] or []
+        ]
+        print(json.dumps(result | {"critical": runs if result["reachable"] else None}))
+    else:
+        lines = _summary(
+            result, goal, float(design[-1]), "mean" if isinstance(data, Normal) else "sum"
+        )
+        print("\n".join(textwrap.fill(line, 100) for line in lines))
+    raise typer.Exit(0 if result["reachable"] else UNREACHABLE)
+
+
+def _range(low: float, high: float) -> str:
+    if low == high:
+        return f"{low:.10g}"
+    if math.isinf(low) or math.isinf(high):
+        bounds = [f"at least {low:.10g}"] * (low > -math.inf) + [f"at most {high:.10g}"] * (
+            high < math.inf
+        )
+        return bounds[0] if bounds else "any number"
+    return f"{low:.10g} to {high:.10g}"
+
+
+def _summary(result: Table, goal: Table, factor: float, statistic: str) -> list[str]:
+    power, first = f"{float(goal['power']):.10g}", result["first_crossing"]
+    chance = f"P(Bayes factor >= {factor:.10g}) = {result['probability']:.6g}"
+    lines = []
+    if first not in (None, result["n"]):
+        lines.append(f"The power first reaches {power} at n = {first}, but falls back.")
+    if not result["reachable"]:
+        kept = f" and kept for {goal['lookahead']} more sizes" if first else ""
+        return [
+            f"A power of {power} cannot be reached{kept} with n up to {result['searched_to']:,}.",
+            *lines,
+            f"The most is {chance}, at n = {result['best_n']:,}.",
+        ]
+    ranges = " or ".join(_range(*run) for run in result["critical"])
+    return [
+        f"n = {result['n']}",
+        f"There {chance}, and it is at least {power} at the next {goal['lookahead']} sizes too.",
+        *lines,
+        f"The evidence is enough if the {statistic} of the {result['n']} observations is {ranges}.",
+    ]
+
+
+def _draw(ax: Any, design: Any, power: float, result: Table) -> None:
+    n = result["n"] or result["best_n"]
+    plot.power(*design, n_max=min(max(3 * n // 2, n + 20), 10**9), ax=ax)
+    ax.axhline(power, color="grey", linewidth=0.8)
+    ax.scatter(n, result["probability"], color="C3", zorder=3)
+    ax.set_title(f"n = {n}" if result["reachable"] else f"A power of {power:g} is out of reach")

@@ -1,0 +1,38 @@
+"""The whole law of the posterior: sections 2 to 4 of Hart and Rinott, power and sample size."""
+
+from jaxpost.law._evidence import evidence_probability, evidence_region
+from jaxpost.law._hypotheses import Atoms, Interval
+from jaxpost.law._observed import OneStep, one_step, posterior, posterior_paths, v_factor
+from jaxpost.law._orders import (
+    Verdict,
+    increasing_convex_order,
+    likelihood_ratio_order,
+    stochastic_order,
+)
+from jaxpost.law._posterior_law import PosteriorLaw, posterior_law
+from jaxpost.law._sample_size import DEFAULT_N_MAX, SampleSize, sample_size
+from jaxpost.law._table import FiniteLaw, table_law, table_posterior
+
+__all__ = [
+    "DEFAULT_N_MAX",
+    "Atoms",
+    "FiniteLaw",
+    "Interval",
+    "OneStep",
+    "PosteriorLaw",
+    "SampleSize",
+    "Verdict",
+    "evidence_probability",
+    "evidence_region",
+    "increasing_convex_order",
+    "likelihood_ratio_order",
+    "one_step",
+    "posterior",
+    "posterior_law",
+    "posterior_paths",
+    "sample_size",
+    "stochastic_order",
+    "table_law",
+    "table_posterior",
+    "v_factor",
+]

@@ -1,0 +1,213 @@
+"""What is believed in. Each hypothesis has a rival.
+
+Its *level* is the log of the ratio of their marginal likelihoods. That is a log Bayes factor, the
+posterior's log odds, or its log density.
+"""
+
+import abc
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
+from jaxpost._leaves import vector_field
+from jaxpost._validation import AbstractValidated, Requirement, finite
+from jaxpost.families import AbstractFamily
+from jaxpost.law._predictive import as_measure, guard_edges, likelihood_near_peak
+from jaxpost.numerics import Scaled, Split
+from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
+
+_SPREADS = -8.0, -3.0, -1.0, 0.0, 1.0, 3.0, 8.0
+
+
+class Contrast(NamedTuple):
+    """One hypothesis against its rival."""
+
+    family: AbstractFamily
+    marginals: Callable[[Any], tuple[Scaled, Scaled]]
+    """Of the two, for a likelihood."""
+    masses: tuple[Scaled, Scaled]
+    """Of the two, before any data."""
+    landmarks: Array
+    """Values of θ near which the level may turn."""
+    is_density: Array
+    guard: Array
+
+    def level(self, n: Array, u: Split) -> tuple[Array, Array]:
+        """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
+        first, second = (
+            x.to_log()
+            for x in self.marginals(likelihood_near_peak(self.family, n, u, self.landmarks))
+        )
+        noise = 8 * EPSILON * jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
+        return jnp.where(first == -jnp.inf, first, first - second), lax.stop_gradient(noise)
+
+    @property
+    def prior_level(self) -> Array:
+        first, second = (x.to_log() for x in self.masses)
+        return jnp.where(first == -jnp.inf, first, first - second)
+
+    def value(self, level: Array) -> Array:
+        """The posterior probability or density."""
+        density = jnp.exp(jnp.where(self.is_density, level, 0.0))
+        # Selecting keeps the NaN slope of an infinite level out of a sure posterior.
+        sure = jnp.where(level > 0, jnp.where(self.is_density, jnp.inf, 1.0), 0.0)
+        value = jnp.where(self.is_density, density, jax.nn.sigmoid(level))
+        return jnp.where(jnp.isinf(level), sure, value)
+
+    def level_of(self, value: Array) -> Array:
+        rest = jnp.where(self.is_density, 0.0, jnp.log1p(-jnp.minimum(value, 1.0)))
+        return jnp.log(jnp.maximum(value, 0.0)) - rest
+
+
+def _between(family: AbstractFamily, first: Measure, second: Measure) -> Contrast:
+    return Contrast(
+        family,
+        lambda likelihood: (first.joint(likelihood).sum(), second.joint(likelihood).sum()),
+        (first.weights.sum(), second.weights.sum()),
+        jnp.hstack([first.landmarks(_SPREADS), second.landmarks(_SPREADS)]),
+        jnp.array(False),
+        guard_edges(family, first) + guard_edges(family, second),
+    )
+
+
+class AbstractHypothesis(AbstractValidated):
+    @abc.abstractmethod
+    def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast: ...
+
+    def suit(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Iterator[Requirement]:
+        yield from ()
+
+
+class Rival(AbstractHypothesis):
+    """A point or a prior, held against another."""
+
+    belief: Any
+
+    def contrast(self, family: AbstractFamily, prior: Any) -> Contrast:
+        return _between(family, as_measure(family, self.belief), as_measure(family, prior))
+
+
+class Interval(AbstractHypothesis):
+    """The hypothesis that low ≤ θ ≤ high. Either end may be infinite."""
+
+    low: Array
+    high: Array
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self.low, self.high = as_real("low", low), as_real("high", high)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield Requirement("low", self.low, self.low < self.high, "be less than high")
+
+    def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast:
+        def beyond(end: Array, direction: float) -> Array:
+            """The next float, so that an atom on the end belongs to the interval alone."""
+            still = lax.stop_gradient(end)
+            step = direction * jnp.fmax(
+                jnp.abs(jnp.nextafter(still, direction * jnp.inf) - still), 1e-300
+            )
+            return jnp.where(jnp.isinf(end), end, end + step)
+
+        windows = Window(
+            jnp.stack([self.low, -jnp.inf, beyond(self.high, 1)]),
+            jnp.stack([self.high, beyond(self.low, -1), jnp.inf]),
+        )
+        # The three parts are stacked, so that their quadrature compiles once.
+        parts = lax.map(lambda window: prior.measure(family, window), windows)
+
+        def split(totals: Scaled) -> tuple[Scaled, Scaled]:
+            return totals[0], totals[1:].sum()
+
+        return Contrast(
+            family,
+            lambda likelihood: split(lax.map(lambda part: part.joint(likelihood).sum(), parts)),
+            split(jax.vmap(lambda part: part.weights.sum())(parts)),
+            jax.vmap(lambda part: part.landmarks(_SPREADS))(parts).ravel(),
+            jnp.array(False),
+            jax.vmap(lambda part: guard_edges(family, part))(parts).sum(),
+        )
+
+
+def _of_atoms(family: AbstractFamily, measure: Measure, thetas: Array) -> Contrast:
+    atoms = lax.stop_gradient(measure.atoms)
+    listed = jnp.where(measure.weights[: len(atoms)].log == -jnp.inf, jnp.nan, atoms)
+    chosen = (listed == nearest_atom(listed, lax.stop_gradient(thetas))[:, None]).any(axis=0)
+    chosen = jnp.append(chosen, jnp.zeros(len(measure.slabs), bool))
+
+    def split(parts: Scaled, chosen: Array) -> tuple[Scaled, Scaled]:
+        return parts.where(chosen).sum(), parts.where(~chosen).sum()
+
+    return Contrast(
+        family,
+        lambda likelihood: split(measure.joint(likelihood), chosen[:, None]),
+        split(measure.weights, chosen),
+        jnp.append(measure.landmarks(_SPREADS), thetas),
+        ~chosen.any(),
+        guard_edges(family, measure),
+    )
+
+
+class Atoms(AbstractHypothesis):
+    """The hypothesis that θ is one of these atoms of the prior, listed along the last axis."""
+
+    atoms: Array = vector_field()
+
+    def __init__(self, atoms: ArrayLike) -> None:
+        self.atoms = as_real("atoms", atoms)
+
+    def requirements(self) -> Iterator[Requirement]:
+        if np.ndim(self.atoms) == 0 or not self.atoms.shape[-1]:
+            raise ValueError("the atoms of a hypothesis must be a list of at least one")
+        yield finite("the atoms of the hypothesis", self.atoms, 1)
+
+    def suit(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Iterator[Requirement]:
+        matches = nearest_atom(prior.listed_atoms()[..., None, :], self.atoms)
+        demand = "be among the prior's atoms"
+        yield Requirement("the atoms of the hypothesis", self.atoms, matches == matches, demand, 1)
+
+    def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast:
+        return _of_atoms(family, prior.measure(family), self.atoms)
+
+
+class Point(AbstractHypothesis):
+    """Its posterior is a probability where the prior has an atom, and a density elsewhere."""
+
+    theta: Array
+
+    def suit(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Iterator[Requirement]:
+        yield from family.fit("hypothesis", self.theta)
+        if prior.is_discrete:
+            atom = nearest_atom(prior.listed_atoms(), self.theta)
+            yield Requirement("hypothesis", self.theta, atom == atom, "be one of the prior's atoms")
+
+    def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast:
+        measure = prior.measure(family)
+        contrast = _of_atoms(family, measure, self.theta[None])
+        if prior.is_discrete:
+            return contrast
+        density, is_density = measure.target(self.theta).prior, contrast.is_density
+
+        def marginals(likelihood: Any) -> tuple[Scaled, Scaled]:
+            at_atom, rest = contrast.marginals(likelihood)
+            ratio = likelihood.ratio(Split(self.theta))
+            # Impossible data give 0, even where the prior's density is infinite.
+            return (density * ratio).where(is_density & (ratio.live_log > -jnp.inf), at_atom), rest
+
+        masses = (
+            density.where(is_density, contrast.masses[0]),
+            Scaled(0.0).where(is_density, contrast.masses[1]),
+        )
+        return contrast._replace(marginals=marginals, masses=masses)
+
+
+def as_hypothesis(hypothesis: Any) -> AbstractHypothesis:
+    if isinstance(hypothesis, AbstractHypothesis):
+        return hypothesis
+    if isinstance(hypothesis, set | frozenset):
+        return Atoms(sorted(hypothesis))
+    return Point(as_real("hypothesis", hypothesis))

@@ -1,0 +1,155 @@
+"""Two laws on one list of values, with equal values pooled."""
+
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import Array, is_traced
+from jaxpost.expectation import Cellwise
+from jaxpost.law._experiment import Case, Trial, accuracy_of
+from jaxpost.law._posterior_law import PosteriorLaw
+from jaxpost.law._predictive import ANY_THETA, predictive
+from jaxpost.law._table import FiniteLaw
+from jaxpost.numerics import Split
+
+FLOOR = 1e-100
+"""Rounded laws are not compared where both have a chance below this."""
+
+_CHUNK = 128
+_MAX_COUNTS = 2**20
+_TAILS = np.append(10.0 ** -np.array([12, 8, 5, 3, 2]), np.arange(1, 6) / 10)
+_SHARES = np.append(_TAILS, 1 - _TAILS[-2::-1])
+
+
+class Pooled(NamedTuple):
+    """Arrays of fractions or of floats. Those with a first axis of 2 run over the two laws."""
+
+    values: np.ndarray
+    """Rising. If not `is_whole`, each stands for those above the one before, and the last is ∞."""
+    gaps: np.ndarray
+    chances: np.ndarray
+    errors: np.ndarray
+    accuracy: float
+    """Relative, of any sum of the chances in a tail."""
+    is_whole: bool = True
+
+    @property
+    def floor(self) -> float:
+        return FLOOR if self.accuracy else 0
+
+    @property
+    def tails(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cdf and the sf at each value but the last."""
+        return self.chances.cumsum(axis=1)[:, :-1], self.chances[:, ::-1].cumsum(axis=1)[:, -2::-1]
+
+    def tail_gaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first law's sf less the second's, from the smaller tails, and its error."""
+        below, above = self.tails
+        is_low = below.sum(axis=0) < 1
+        sizes = np.where(is_low, below.sum(axis=0), above.sum(axis=0))
+        gaps, is_seen = (
+            np.where(is_low, below[1] - below[0], above[0] - above[1]),
+            sizes > self.floor,
+        )
+        return gaps * is_seen, self.accuracy * sizes * is_seen
+
+    def places(self, indices: np.ndarray) -> list[Any]:
+        values = self.values.tolist()
+        return [values[i] if self.is_whole else ([-np.inf, *values][i], values[i]) for i in indices]
+
+
+def _chunk(case: Case, _: int) -> Array:
+    """For a run of counts: the log of the posterior, that of its complement, and their chances."""
+    trial = Trial.of(case, ties=0.0)
+    contrast, k = trial.contrast, case.argument + np.arange(_CHUNK)
+    last = jnp.where(case.n > 0, trial.family.statistic(ANY_THETA, trial.n).high, 0.0)
+    u = jnp.minimum(k, last)
+    level = jnp.where(case.n > 0, trial.level(u), contrast.prior_level)
+    chances = jnp.where(
+        case.n > 0, predictive(trial.family, trial.truth, trial.n, Split(u)).to_float(), 1.0
+    )
+    return jnp.stack([level, chances * (k <= last), jnp.full(_CHUNK, 1.0) * contrast.is_density])
+
+
+def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The levels and chances of the first counts, and whether the posterior is a density."""
+    case = Case(law.experiment, law.n, np.arange(0.0, count, _CHUNK))
+    levels, chances, is_density = Cellwise(_chunk, (3, _CHUNK))(case).swapaxes(0, 1).reshape(3, -1)
+    if np.isnan(levels[chances > 0]).any() or np.isnan(chances).any():
+        raise ValueError("a law has no values; every density must be integrable and not NaN")
+    return levels, chances, bool(is_density[0])
+
+
+def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None:
+    """None if a law has too long a tail."""
+    count = 4 * _CHUNK
+    while True:
+        levels, chances, is_density = zip(*(_listed(law, count) for law in laws), strict=True)
+        if all(
+            abs(x.sum() - 1) < 100 * accuracy and x[count // 2 :].sum() < 1e-20 * FLOOR
+            for x in chances
+        ):
+            break
+        if (count := 4 * count) > 2 * _MAX_COUNTS:
+            return None
+    # Log odds keep posteriors near 1 apart. Beside a density, a probability is ranked by its log.
+    keys = np.concatenate(
+        [
+            -np.logaddexp(0, -x) if any(is_density) and not own else x
+            for x, own in zip(levels, is_density, strict=True)
+        ]
+    )
+    sides = np.repeat([0, 1], count)
+    occurs = np.flatnonzero(np.concatenate(chances) > 0)
+    order = occurs[np.argsort(keys[occurs])]
+    with np.errstate(invalid="ignore"):
+        is_new = np.append(
+            True, np.diff(keys[order]) > accuracy * np.clip(abs(keys[order][1:]), 1, 1e6) / 10
+        )
+    pooled = np.zeros((2, is_new.sum()))
+    np.add.at(pooled, (sides[order], is_new.cumsum() - 1), np.concatenate(chances)[order])
+    keys = keys[order][is_new]
+    if any(is_density):
+        values = np.exp(keys)
+        return Pooled(values, np.diff(values), pooled, accuracy * pooled, accuracy)
+    values, rest = np.exp(-np.logaddexp(0, [-keys, keys]))
+    gaps = np.where(keys[:-1] > 0, -np.diff(rest), np.diff(values))
+    return Pooled(values, gaps, pooled, accuracy * pooled, accuracy)
+
+
+def _of_thresholds(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled:
+    """Between the quantiles of both laws."""
+    values = np.unique([law.quantile(_SHARES) for law in laws])
+    below, above = (
+        np.array([getattr(law, tail)(values) for law in laws]) for tail in ("cdf", "sf")
+    )
+    below, above = (
+        np.pad(below, ((0, 0), (1, 1)), constant_values=(0, 1)),
+        np.pad(above, ((0, 0), (1, 1)), constant_values=(1, 0)),
+    )
+    is_low = below[:, 1:] < above[:, :-1]
+    chances = np.maximum(np.where(is_low, np.diff(below), -np.diff(above)), 0)
+    errors = 2 * accuracy * np.where(is_low, below[:, 1:], above[:, :-1])
+    return Pooled(np.append(values, np.inf), np.diff(values), chances, errors, accuracy, False)
+
+
+def pool(first: Any, second: Any) -> Pooled:
+    laws: Any = first, second
+    if isinstance(first, FiniteLaw) and isinstance(second, FiniteLaw):
+        values = np.array(sorted({*first.values, *second.values}), object)
+        tables = [dict(zip(law.values, law.probabilities, strict=True)) for law in laws]
+        chances = np.array(
+            [[table.get(x, Fraction(0)) for x in values] for table in tables], object
+        )
+        return Pooled(values, np.diff(values), chances, 0 * chances, 0)
+    if not all(isinstance(law, PosteriorLaw) for law in laws):
+        raise ValueError("the two laws must both come from posterior_law, or both be FiniteLaw")
+    if is_traced(laws) or any(law.shape for law in laws):
+        raise ValueError("an order compares two single, concrete laws, and not batches")
+    accuracy = max(accuracy_of(law.experiment, law.experiment.truth) for law in laws)
+    counts = (
+        _of_counts(laws, accuracy) if all(law.experiment.family.lattice for law in laws) else None
+    )
+    return counts or _of_thresholds(laws, max(100 * accuracy, 1e-8))

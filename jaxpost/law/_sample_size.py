@@ -1,0 +1,159 @@
+"""How many observations a study needs."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, namespace
+from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost._validation import Requirement, enforce, whole
+from jaxpost.families import AbstractFamily
+from jaxpost.law import _triangle
+from jaxpost.law._design import Design
+from jaxpost.law._evidence import probabilities, region
+from jaxpost.law._experiment import refuse_failures
+from jaxpost.law._search import NONE, Goal, Progress, after_run, search, some, update
+
+DEFAULT_N_MAX = 10**8
+_MAX_N_MAX = 5 * 10**8
+_MAX_LOOKAHEAD = 1000
+_FIRST_RUN = 127
+_PAGE = 2048
+
+
+class SampleSize(eqx.Module):
+    """Each array has the batch's shape."""
+
+    n: Array
+    """The least n that reaches the power, as do the next `lookahead`; −1 if there is none."""
+    first_crossing: Array
+    """The least n that reaches the power at all; −1 if there is none."""
+    reachable: Array
+    probability: Array
+    """At n. Where the power is not `reachable`, the most that is."""
+    best_n: Array
+    """The size that has that `probability`."""
+    searched_to: Array
+    """Where the power is not `reachable`, the last n that was ruled out."""
+    valid: Array
+    """False where traced input was bad."""
+    design: Design = eqx.field(repr=False)
+
+    @property
+    def critical(self) -> Any:
+        """The `evidence_region` at n, or None where there is no n. A batch gives nested lists."""
+        regions = np.full(self.n.shape, None)
+        for index, n in enumerate(np.ravel(self.n).tolist()):
+            if n > 0:
+                regions[np.unravel_index(index, regions.shape)] = region(
+                    jax.tree.map(np.asarray, self.design), index, n
+                )
+        return regions.tolist()
+
+
+class _Question(eqx.Module):
+    design: Design
+    power: Array
+    lookahead: Array
+    n_min: Array
+    n_max: Array
+
+
+def _read_every_size(progress: Progress, design: Design, goal: Goal, last: int) -> Progress:
+    """By the tuned kernel, in runs that double, so that a small answer is a quick one."""
+    progress, low, high = jax.tree.map(np.array, progress), 1, min(_FIRST_RUN, last)
+    while low <= high:
+        sizes = np.arange(float(low), high + 1)
+        wanted = np.flatnonzero(progress.is_open(goal) & (goal.n_min <= high))
+        for start in range(0, len(wanted), _PAGE):
+            chosen = wanted[start : start + _PAGE]
+            chances = probabilities(design, chosen, sizes)
+            parts = (
+                some(progress, chosen),
+                some(goal, chosen),
+                np.broadcast_to(sizes, chances.shape),
+            )
+            update(progress, chosen, after_run(*parts, chances))
+        low, high = high + 1, min(2 * high + 1, last)
+    return progress
+
+
+@broadcasting
+def sample_size(
+    family: AbstractFamily,
+    hypothesis: Any,
+    alternative: Any,
+    truth: Any,
+    factor: ArrayLike,
+    power: ArrayLike,
+    n_min: ArrayLike = 1,
+    lookahead: ArrayLike = 10,
+    *,
+    n_max: ArrayLike = DEFAULT_N_MAX,
+) -> SampleSize:
+    """The least n at which `evidence_probability` is at least `power`, and stays so for a while.
+
+    For counts that probability is a saw-tooth in n, so a larger study can fall short again.
+
+    Parameters
+    ----------
+    family, hypothesis, alternative, truth, factor
+        As for `evidence_probability`.
+    lookahead
+        How many further sizes must reach the power too.
+    n_min, n_max
+        The range of the answer.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> uniform = priors.Beta(1, 1)
+    >>> found = sample_size(families.Bernoulli(), uniform, 0.5, uniform, factor=10, power=0.8)
+    >>> int(found.n), int(found.first_crossing), found.critical
+    (243, 229, [(0, 97), (146, 243)])
+    """
+    design = Design.of(family, hypothesis, alternative, truth, factor)
+    names = "power", "lookahead", "n_min", "n_max"
+    goal = Goal(*map(as_real, names, (power, lookahead, n_min, n_max)))
+    shape, xp = broadcast_batch_shapes(_Question(design, *goal)), namespace(design, goal)
+    limits = [
+        Requirement("power", goal.power, (goal.power > 0) & (goal.power < 1), "be between 0 and 1"),
+        whole("lookahead", goal.lookahead, 0, _MAX_LOOKAHEAD),
+        whole("n_min", goal.n_min, 1, _MAX_N_MAX),
+        whole("n_max", goal.n_max, 1, _MAX_N_MAX),
+        Requirement("n_max", goal.n_max, goal.n_max >= goal.n_min, "be at least n_min"),
+    ]
+    valid = xp.broadcast_to(enforce([*design.requirements(), *limits]), shape).ravel()
+    design = Design(design.experiment, xp.broadcast_to(design.factor, shape))
+    goal = Goal(*(xp.broadcast_to(x, shape).ravel() for x in goal))
+    design, goal = (design, goal) if xp is np else jax.lax.stop_gradient((design, goal))
+
+    progress = Progress.at(goal.n_min)
+    progress = progress._replace(best=xp.where(valid, progress.best, np.nan))
+    if exact_to := _triangle.largest_n(design):
+        progress = _read_every_size(progress, design, goal, exact_to)
+    found = search(progress, design, goal, exact_to)
+    valid = valid & enforce([refuse_failures(found.best.reshape(shape), "the probability")]).ravel()
+
+    reachable = valid & (found.n != NONE)
+    searched_to = xp.minimum(found.start - found.run - 1, goal.n_max)
+    sizes = found.n, found.first_crossing, xp.where(reachable, found.n, found.best_n), searched_to
+    n, first, best_n, searched_to = (xp.where(valid, x, NONE).astype(int) for x in sizes)
+    probability = xp.where(valid, xp.where(reachable, found.at_run, found.best), np.nan)
+    fields = (
+        n,
+        first,
+        reachable,
+        probability,
+        best_n,
+        xp.where(reachable, n - 1, searched_to),
+        valid,
+    )
+    n, first, reachable, probability, best_n, searched_to, valid = (
+        x.reshape(shape) for x in fields
+    )
+    return jax.device_put(
+        SampleSize(n, first, reachable, probability, best_n, searched_to, valid, design)
+    )
