@@ -19,7 +19,7 @@ N_MAX, POWER, LOOKAHEAD = 1000, 0.8, 10
 def scipy_powers(
     a: float, null: float, truth: float, factor: float, sizes: np.ndarray, is_truncated: bool
 ) -> np.ndarray:
-    """Beta(a, 2) against a point, or its parts above and below that point, at every size at once."""
+    """Beta(a, 2) against a point, or its parts above and below that point, at all the sizes."""
     n = np.repeat(sizes, sizes + 1)
     starts = np.cumsum(sizes + 1) - sizes - 1
     k = np.arange(len(n)) - np.repeat(starts, sizes + 1)

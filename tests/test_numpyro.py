@@ -19,6 +19,10 @@ WEIGHTS = dist.Categorical(np.array([0.25, 0.75]))
         (dist.Exponential(2.0), priors.Gamma(1, 2)),
         (dist.Normal(1.0, 2.0), priors.Normal(1, 2)),
         (dist.Dirichlet(np.array([1.0, 2, 3])), priors.Dirichlet([1, 2, 3])),
+        (
+            dist.MixtureSameFamily(WEIGHTS, dist.Delta(np.array([0.2, 0.7]))),
+            priors.Discrete([0.2, 0.7], [0.25, 0.75]),
+        ),
         (dist.Bernoulli(0.25), priors.Discrete([0, 1], [0.75, 0.25])),
         (
             dist.MixtureSameFamily(WEIGHTS, dist.Beta(np.array([2.0, 3]), 5.0)),
@@ -40,6 +44,13 @@ def test_a_narrow_density_far_from_zero():
     prior = priors.from_numpyro(dist.StudentT(3.0, 500.0, 1e-3))
     got = jp.log_psi(families.Normal(1), prior, 500.001, 500, 0)
     assert_accurate(got, stats.t(3, 500, 1e-3).logpdf(500.001), 1e-9)
+
+
+def test_a_transformed_law_has_the_support_of_its_base():
+    shifted = dist.transforms.AffineTransform(0.7, -0.5)
+    prior = priors.from_numpyro(dist.TransformedDistribution(dist.Beta(2.0, 3.0), shifted))
+    np.testing.assert_allclose(prior.support(), [0.2, 0.7])
+    assert priors.from_numpyro(dist.LogNormal(0.0, 1.0)).support() == (0, np.inf)
 
 
 def test_bad_input():

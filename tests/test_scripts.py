@@ -2,6 +2,7 @@ import re
 import sys
 
 import benchmark
+import benchmark_design
 import benchmark_scan
 import figures
 import pytest
@@ -27,6 +28,10 @@ def test_the_figures_and_the_claims(tmp_path, monkeypatch, capsys):
     figures.main()
     assert image.imread(tmp_path / "figures.png").std() > 0
     assert capsys.readouterr().out in (ROOT / "docs" / "paper.md").read_text()
+
+
+def test_the_design_benchmark_runs_and_checks_its_answers():
+    assert len(benchmark_design.rows(2, is_truncated=True, seed=0)) == 3
 
 
 def test_the_scan_benchmark_states_a_scan_and_its_batch():

@@ -17,6 +17,7 @@ from jaxpost.numerics import Domain, Scaled, Split, nonzero
 from jaxpost.priors import Measure
 
 _MAX_DEPTH = 600.0
+_REMOTE = 2000.0
 _DEEP_VALLEY = 1e6  # A dormant density makes the summand a mixture of log-concave ones.
 
 
@@ -63,15 +64,28 @@ def general_psi(problem: Problem, n: Array, order: int = 0) -> Scaled:
     clearance, small = _clearance(family, measure), smallness(family, measure)
     depth = jnp.minimum(-order * jnp.where(small > -jnp.inf, small, 0.0).min(), _MAX_DEPTH)
 
+    least_chance, nearest = -jnp.inf, statistic.guess
+    if family.is_checked:  # Data that are typical of θ0 alone give ψ far more than this.
+        typical = family.statistic(target.theta, size).guess
+        least_chance = 1.01 * family.probability(theta1, size, Split(typical)).log - _REMOTE
+        nearest = statistic.low if family.lattice else jnp.minimum(typical, nearest)
+
     def expectation(dormant: list[Array]) -> Scaled:
         """E[Π D_c / L^(m + 1)] over the m components c that are named; −1 names none."""
 
         def summand(u: Split) -> Scaled:
+            chance = family.probability(theta1, size, u)
+            is_remote = chance.log < least_chance
+            if family.is_checked:  # A user's formulas need not hold so far out, or so near an end.
+                rim = jnp.nan_to_num(
+                    statistic.low + 1e-100 * (nearest - statistic.low), nan=-jnp.inf
+                )
+                u = Split(jnp.where(is_remote, statistic.guess, jnp.maximum(u.value, rim)))
             likelihood = family.likelihood(target.theta, size, u)
             joint = measure.joint(likelihood)
             live = joint.where(joint.factor != 0).sum()
-            term = family.probability(theta1, size, u) * likelihood.zeros() / live
-            term = term.where(live.factor != 0)
+            term = chance * likelihood.zeros() / live
+            term = term.where((live.factor != 0) & ~is_remote)
             steering = term.factor
             for c in dormant:
                 share = (joint[c] / live).where((joint[c].factor == 0) & (live.factor != 0))

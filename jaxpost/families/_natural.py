@@ -1,13 +1,15 @@
 """A one-parameter exponential family of the user's own: equation (15)."""
 
 import abc
+import dataclasses
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost._arrays import EPSILON, Array, as_real
 from jaxpost.families._base import AbstractFamily
 from jaxpost.families._model import ClosedUnderAverages
 from jaxpost.kernels import LinearKernel
@@ -44,6 +46,12 @@ class AbstractExponentialFamily(AbstractFamily, ClosedUnderAverages):
     def log_base(self, n: Array, u: Array) -> Array:
         """The log of the base measure of u. On a lattice it must be smooth between the integers."""
 
+    def check(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.metadata.get("static"):
+                object.__setattr__(self, field.name, as_real(field.name, getattr(self, field.name)))
+        super().check()
+
     def _mean(self, eta: Array) -> Array:
         return slope(self.log_partition, eta)
 
@@ -65,6 +73,12 @@ class AbstractExponentialFamily(AbstractFamily, ClosedUnderAverages):
         count = jnp.abs(u) * self.lattice + n
         return 2 * EPSILON * (size + count * jnp.log1p(count))
 
+    def mean_square(self, score: Callable[[Split], Array], theta: Array) -> Array:
+        # A″ is often a second moment less the square of the mean, and then has that rounding.
+        _, _, mean, deviation = self.statistic(theta, 1.0)
+        is_clear = EPSILON * mean**2 < self.accuracy * deviation**2
+        return super().mean_square(score, theta) * jnp.where(is_clear, 1.0, jnp.nan)
+
     def _features(self, theta: Array) -> tuple[Array, Array]:
         eta = self.natural(theta)
         log_partition = self.log_partition(eta)
@@ -81,13 +95,15 @@ class AbstractExponentialFamily(AbstractFamily, ClosedUnderAverages):
             return self._mean(self.natural(theta))
 
         def locate(u: Array, n: Array) -> tuple[Array, Array]:
-            speed = slope(mean, pivot)
+            speed, deviation = slope(mean, pivot), self.statistic(pivot, n).scale
 
             def is_past(theta: Array) -> Array:
                 gap = (n * mean(theta) - u) * jnp.sign(speed)
-                return jnp.where(jnp.isnan(gap), theta > pivot, gap > 0)
+                # Where the mean has levelled off or overflowed, the mode is no farther out.
+                is_clear = jnp.abs(gap) > 1e-13 * (jnp.abs(u) + deviation)
+                return jnp.where(is_clear, gap > 0, theta > pivot)
 
-            width = jnp.sqrt(self._variance(self.natural(pivot)) / n) / jnp.abs(speed)
+            width = deviation / jnp.abs(n * speed)
             return bisect(is_past, jnp.full_like(u, low), high)[0], lax.stop_gradient(width)
 
         return LinearKernel(

@@ -20,7 +20,7 @@ DEFAULT_N_MAX = 10**8
 _MAX_N_MAX = 5 * 10**8
 _MAX_LOOKAHEAD = 1000
 _FIRST_RUN = 127
-_PAGE = 2048
+_PAGE = 2**14
 
 
 class SampleSize(eqx.Module):
@@ -132,7 +132,9 @@ def sample_size(
 
     progress = Progress.at(goal.n_min)
     progress = progress._replace(best=xp.where(valid, progress.best, np.nan))
-    if exact_to := _triangle.largest_n(design):
+    exact_to = 0
+    if xp is np and (exact_to := _triangle.largest_n(design)):
+        exact_to = min(exact_to, int((goal.n_max + goal.lookahead).max(initial=0)))
         progress = _read_every_size(progress, design, goal, exact_to)
     found = search(progress, design, goal, exact_to)
     valid = valid & enforce([refuse_failures(found.best.reshape(shape), "the probability")]).ravel()

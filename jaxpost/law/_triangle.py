@@ -1,82 +1,112 @@
 """The tuned kernel for designs with Bernoulli or binomial data: every n from one row.
 
 Under any prior the trials are exchangeable, so the law of the successes in t trials follows from
-that in t + 1 by leaving one out at random. That is a weighted mean of positive terms. So marginals
-are needed at the largest t alone, and once for each prior, however many designs share it.
+that in t + 1 by leaving one out at random. That is a weighted mean of positive terms, and marginals
+are needed at the largest t alone. Where rules of decision each meet many truths, the probabilities
+at one t are a matrix product.
 """
 
+import functools
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from jaxpost._arrays import Array, is_traced
-from jaxpost._leaves import broadcast_batch_shapes, gathered, with_trailing_axes
-from jaxpost.expectation import Cellwise, on_cpu, write_rows
-from jaxpost.families import AbstractTrials, Bernoulli
+from jaxpost._arrays import Array, is_traced, namespace
+from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost.expectation import on_cpu, write_blocks
+from jaxpost.families import AbstractTrials
 from jaxpost.law._design import Design
-from jaxpost.law._predictive import as_measure, predictive
-from jaxpost.numerics import Split
+from jaxpost.law._rows import LIFT, distinct, is_costly, least_reliable, rows
 
 _WIDTHS = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
-_CHUNK = 128
-_PAGE = 2**22  # Of designs times trials.
+_PAGE = 2**24  # Of designs times trials.
 _FRESH_ROW = 100  # A gap in t beyond which a new row in closed form is cheaper than descending.
-# The rows are raised by this, to use the half of the range of floats that lies above 1.
-_LOG_LIFT = 690.0
-_LEAST = 1e-290
+_FAINT = 1e-8  # A lifted chance that is 0 once lowered.
 
 
-class _Row(eqx.Module):
-    belief: Any
-    trials: Array = 0.0
-    first: Array = 0.0
-
-
-def _chunk(row: _Row, _: int) -> Array:
-    k, measure = row.first + np.arange(_CHUNK), as_measure(Bernoulli(), row.belief)
-    chances = predictive(Bernoulli(), measure, row.trials, Split(jnp.minimum(k, row.trials)))
-    return jnp.where(k <= row.trials, chances.relative_to(-_LOG_LIFT), 0.0)
-
-
-def _rows(belief: Any, design: Design, chosen: np.ndarray, trials: int) -> tuple[Array, Array]:
-    """The lifted chances of 0, 1, … successes under distinct beliefs, and each design's own."""
-    batch = _Row(belief, np.zeros(()), np.zeros(()))
-    shape = broadcast_batch_shapes(batch)
-    index = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), design.shape).flat[chosen]
-    distinct, places = np.unique(index, return_inverse=True)
-    beliefs = with_trailing_axes(gathered(batch, distinct), 1).belief
-    row = _Row(beliefs, np.array(float(trials)), np.arange(0.0, trials + 1, _CHUNK))
-    return Cellwise(_chunk, (_CHUNK,))(row).reshape(len(distinct), -1), places
-
-
-def _is_enough(hypothesis: Array, alternative: Array, factor: Array) -> tuple[Array, Array]:
-    """Whether the Bayes factor reaches `factor`, and whether the rows are too small to tell."""
+def _decisions(hypothesis: Array, alternative: Array, factor: Array, least: float) -> Array:
+    """1 where the Bayes factor reaches `factor`, else 0; but huge where the rows cannot tell."""
     bar = factor * alternative
-    return hypothesis > bar, ~(hypothesis + bar > _LEAST * (1 + factor))
+    return namespace(bar).where(hypothesis + bar > least * (1 + factor), hypothesis > bar, 1e308)
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=0)
 def _descend(
-    rows: tuple[Array, ...], factor: Array, top: Array, bottom: Array
+    is_crossed: bool, rows: Any, factor: Array, least: float, top: Array, bottom: Array
 ) -> tuple[Any, Array]:
-    """The probabilities at bottom < t ≤ top, indexed by t, and the rows at `bottom`."""
+    """The rows at `bottom`, and the lifted probabilities at bottom < t ≤ top, indexed by t."""
     k = jnp.arange(len(rows[0]), dtype=float)[:, None]
 
     def step(i: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
         (hypothesis, alternative, truth), out = state
-        t = top - i
-        is_enough, is_open = _is_enough(hypothesis, alternative, factor)
-        terms = jnp.where(is_open & (truth > 1e-8), jnp.nan, truth * is_enough)
+        t, decisions = top - i, _decisions(hypothesis, alternative, factor, least)
+        truth = jnp.where(truth < _FAINT, 0.0, truth)
+        chances = decisions.T @ truth if is_crossed else (decisions * truth).sum(axis=0)[:, None]
         failures, successes = jnp.maximum(t - k, 0) / t, (k + 1) / t
-        rows = (failures * x + successes * jnp.pad(x[1:], ((0, 1), (0, 0))) for x in state[0])
-        return tuple(rows), lax.dynamic_update_index_in_dim(out, terms.sum(axis=0), t, 0)
+        rows = [failures * x + successes * jnp.pad(x[1:], ((0, 1), (0, 0))) for x in state[0]]
+        return rows, lax.dynamic_update_index_in_dim(out, chances, t, 0)
 
-    return lax.fori_loop(0, top - bottom, step, (rows, jnp.zeros_like(rows[0])))
+    out = jnp.zeros((*rows[0].shape, rows[2].shape[1] if is_crossed else 1))
+    return lax.fori_loop(0, top - bottom, step, (rows, out))
+
+
+def _tile(is_crossed: bool, rows: Any, factor: Array, least: float, sizes: np.ndarray) -> Array:
+    """(rules, truths, sizes), in stages of falling width."""
+    top, parts = sizes[-1], []
+    while top >= sizes[0]:
+        stage = np.searchsorted(_WIDTHS, top, side="right")
+        width, bottom = _WIDTHS[stage], max(_WIDTHS[stage - 1] * (stage > 0), sizes[0]) - 1
+        rows = [np.asarray(x)[:width] for x in rows]
+        rows = [np.pad(x, ((0, width - len(x)), (0, 0))) if len(x) < width else x for x in rows]
+        rows, found = _descend(is_crossed, rows, factor, least, top, bottom)
+        parts.insert(0, np.asarray(found)[sizes[(sizes > bottom) & (sizes <= top)]])
+        top = bottom
+    chances = np.concatenate(parts).transpose(1, 2, 0) / LIFT
+    return np.where(chances < 1.5, np.minimum(chances, 1.0), np.nan)
+
+
+def _least(design: Design) -> float:
+    return max(map(least_reliable, design.beliefs[:2]))
+
+
+def _descent(design: Design, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For rising numbers of trials, from one row at the last."""
+    beliefs, places = zip(*(distinct(x, design.shape, chosen) for x in design.beliefs), strict=True)
+    tables = [rows(belief, sizes[-1]) for belief in beliefs]
+    factors = np.broadcast_to(design.eased_factor, design.shape).flat[chosen]
+    pair = places[0] * len(tables[1]) + places[1]
+    _, leaders, rules = np.unique(pair + 1j * factors, return_index=True, return_inverse=True)
+    is_crossed = 2 * len(leaders) <= len(chosen) and len(leaders) * len(tables[2]) <= 4 * len(
+        chosen
+    )
+    if not is_crossed:
+        leaders = rules = np.arange(len(chosen))
+    truths = len(tables[2]) if is_crossed else 1
+    scale = 1 if on_cpu() else 32
+    height, breadth = (32 * scale, 16) if is_crossed else (16 * scale, 1)
+    columns = -(-truths // breadth)
+
+    def tile(i: int, _: Array) -> tuple[Any, Array]:
+        down, across = slice(i // columns * height, None), slice(i % columns * breadth, None)
+        some, others = leaders[down][:height], np.arange(truths)[across][:breadth]
+        padded = np.resize(some, height)
+        picks = (
+            places[0][padded],
+            places[1][padded],
+            np.resize(others, breadth) if is_crossed else places[2][padded],
+        )
+        start = [table[pick].T for table, pick in zip(tables, picks, strict=True)]
+        values = _tile(is_crossed, start, factors[padded], _least(design), sizes)
+        where = slice(down.start, down.start + height), slice(across.start, across.start + breadth)
+        return where, values[: len(some), : len(others)]
+
+    out = np.empty((len(leaders), truths, len(sizes)))
+    out = write_blocks(tile, -(-len(leaders) // height) * columns, out)
+    return out[rules, places[2] * is_crossed]
 
 
 def _trials(design: Design) -> int:
@@ -92,55 +122,24 @@ def largest_n(design: Design) -> int:
     return (_WIDTHS[-1] - 1) // _trials(design) if is_one else 0
 
 
-def _descent(design: Design, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For rising numbers of trials, from one row at the last."""
-    tables = [_rows(belief, design, chosen, sizes[-1]) for belief in design.beliefs]
-    factors = np.broadcast_to(design.eased_factor, design.shape).flat[chosen]
-    lanes = 8 if on_cpu() else 2048
-
-    def tile(designs: np.ndarray, _: Array) -> np.ndarray:
-        padded, top, out = np.resize(designs, lanes), sizes[-1], np.empty((sizes[-1] + 1, lanes))
-        rows = [table[places[padded]].T for table, places in tables]
-        while top >= sizes[0]:
-            stage = np.searchsorted(_WIDTHS, top, side="right")
-            width, bottom = _WIDTHS[stage], max(_WIDTHS[stage - 1] * (stage > 0), sizes[0]) - 1
-            rows = (
-                np.pad(x[:width], ((0, max(width - len(x), 0)), (0, 0)))
-                for x in map(np.asarray, rows)
-            )
-            rows, found = _descend(tuple(rows), factors[padded], top, bottom)
-            out[bottom + 1 : top + 1], top = np.asarray(found)[bottom + 1 : top + 1], bottom
-        return np.minimum(out[sizes].T[: len(designs)] * math.exp(-_LOG_LIFT), 1.0)
-
-    values = write_rows(tile, None, lanes, np.empty((len(chosen), len(sizes))))
-    for table, places in tables:  # A prior that failed leaves NaN, or no mass.
-        values[~(abs(table.sum(axis=1) * math.exp(-_LOG_LIFT) - 1) < 1e-8)[places]] = np.nan
-    return values
-
-
 def probabilities(design: Design, chosen: np.ndarray, n: np.ndarray) -> np.ndarray:
     """For the designs at some flat indices, and rising n from 1 on. It declines with NaN."""
     sizes, out = n.astype(int) * _trials(design), np.empty((len(chosen), len(n)))
-    is_costly = any(
-        getattr(x, "needs_quadrature", lambda _: False)(Bernoulli()) for x in design.beliefs
-    )
-    breaks = [] if is_costly else np.flatnonzero(np.diff(sizes) > _FRESH_ROW) + 1
-    with core.eval_context():
-        for run in np.split(np.arange(len(n)), breaks):
-            page = _PAGE // sizes[run[-1]]
+    is_gap = (np.diff(sizes) > _FRESH_ROW) & (not any(map(is_costly, design.beliefs)))
+    with core.eval_context(), np.errstate(all="ignore"):
+        for run in np.split(np.arange(len(n)), np.flatnonzero(is_gap) + 1):
+            page, columns = _PAGE // sizes[run[-1]], slice(run[0], run[-1] + 1)
             for start in range(0, len(chosen), page):
-                rows = slice(start, start + page)
-                out[rows, run] = _descent(design, chosen[rows], sizes[run])
+                some = slice(start, start + page)
+                out[some, columns] = _descent(design, chosen[some], sizes[run])
     return out
 
 
 def enough_counts(design: Design, index: int, n: int) -> np.ndarray | None:
     """For one design, whether each count gives enough evidence; None if that is out of range."""
-    trials, chosen = n * _trials(design), np.array([index])
-    rows = (
-        _rows(belief, design, chosen, trials)[0][0, : trials + 1] for belief in design.beliefs[:2]
-    )
-    with np.errstate(over="ignore"):
-        factor = np.broadcast_to(design.eased_factor, design.shape).flat[index]
-        is_enough, is_open = _is_enough(next(rows), next(rows), factor)
-    return None if is_open.any() else is_enough
+    beliefs = (distinct(x, design.shape, np.array([index]))[0] for x in design.beliefs[:2])
+    factor = np.broadcast_to(design.eased_factor, design.shape).flat[index]
+    with np.errstate(all="ignore"):
+        hypothesis, alternative = (rows(x, n * _trials(design))[0] for x in beliefs)
+        decisions = _decisions(hypothesis, alternative, factor, _least(design))
+    return None if (decisions > 1).any() else decisions == 1

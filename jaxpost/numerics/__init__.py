@@ -1,6 +1,6 @@
 """Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
 
-from jaxpost.numerics._features import find_features, largest_jump
+from jaxpost.numerics._features import find_features, has_jump
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
@@ -35,11 +35,11 @@ __all__ = [
     "find_features",
     "find_root",
     "gamma_density",
+    "has_jump",
     "integrate",
     "integrate_interval",
     "integrate_positive",
     "invert",
-    "largest_jump",
     "log",
     "log1p",
     "log1p_gap",

@@ -49,8 +49,8 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
     return jnp.where(strength > 0, places[index], jnp.nan)
 
 
-def largest_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
-    """The largest step that f takes between neighbouring floats on the line, over its top.
+def has_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
+    """Whether f, on the line, takes a step that does not shrink with the distance across it.
 
     It is looked for at the `known` points, and at those that `find_features` finds.
     """
@@ -71,5 +71,8 @@ def largest_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
         return rows[np.arange(len(rows)), roughest], jnp.maximum(reaches * 8 / _ZOOM, least)
 
     centres, reaches = lax.fori_loop(0, _ZOOMS, zoom, (centres, reaches))
-    steps = jnp.abs(heights(centres + reaches) - heights(centres - reaches))
-    return jnp.where(jnp.isnan(centres), 0.0, steps).max()
+    sides = heights(centres + reaches * np.array([[[-1], [1]], [[-1000], [1000]]]))
+    fine, coarse = jnp.abs(sides[:, 1] - sides[:, 0])
+    # Far below the top, a formula may simply have underflowed.
+    is_step = (fine > coarse / 2) & (fine > 1e-9 * sides[0].max(axis=0) + 1e-200)
+    return (is_step & ~jnp.isnan(centres)).any()

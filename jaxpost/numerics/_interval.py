@@ -132,7 +132,7 @@ def integrate_interval(
     margin = jnp.minimum(domain.scale, (high - low) / 2)
     guess = chart.coordinate(jnp.clip(domain.guess, low + margin, high - margin))
     guess = jnp.clip(guess, _LOG_NEAREST, last)
-    scale = jnp.minimum(domain.scale * jnp.exp(-chart.distances(guess)[2]), 1.0)
+    scale = jnp.clip(domain.scale * jnp.exp(-chart.distances(guess)[2]), 1e-60, 1.0)
     body = integrate(
         integrand,
         Domain(_LOG_NEAREST, last, guess, scale),

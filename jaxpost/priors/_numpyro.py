@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import ArrayLike, as_real, namespace
+from jaxpost._arrays import Array, ArrayLike, as_real, namespace
 from jaxpost.priors._base import AbstractPrior
 from jaxpost.priors._conjugate import Beta, Gamma, Normal
 from jaxpost.priors._density import Density
@@ -16,18 +16,22 @@ from jaxpost.priors._mixture import Mixture
 from jaxpost.priors._vector import Dirichlet, MultivariateNormal
 
 
-def _same_family(mixture: Any) -> Mixture:
-    count, stacked = mixture.mixture_size, mixture.component_distribution
-    if mixture.batch_shape:
-        raise ValueError("a batch of NumPyro mixtures is not supported; use jax.vmap")
-    if type(stacked).__name__ in _NATIVE:
-        whole = from_numpyro(stacked)
-        parts = [
-            jax.tree.map(lambda x, i=i: x[i % x.size] if x.ndim else x, whole) for i in range(count)
-        ]
-    else:
-        parts = [_density(stacked, (), i) for i in range(count)]
-    return Mixture(parts, mixture.mixing_distribution.probs)  # pyright: ignore[reportArgumentType]
+def _same_family(mixture: Any) -> AbstractPrior:
+    stacked, weights = mixture.component_distribution, mixture.mixing_distribution.probs
+    if type(stacked).__name__ == "Delta":
+        return Discrete(stacked.v, weights)
+    if mixture.batch_shape or stacked.event_shape or stacked.support.is_discrete:
+        raise ValueError(
+            "a NumPyro mixture must be a single one, of densities on the line or of Delta; "
+            "list any other atoms in Discrete, and use jax.vmap for a batch"
+        )
+
+    def part(i: int) -> Any:
+        if type(stacked).__name__ not in _NATIVE:
+            return _density(stacked, (), i)
+        return jax.tree.map(lambda x: x[i % x.size] if x.ndim else x, from_numpyro(stacked))
+
+    return Mixture([part(i) for i in range(mixture.mixture_size)], weights)
 
 
 _NATIVE: dict[str, Callable[[Any], AbstractPrior]] = {
@@ -46,18 +50,34 @@ _NATIVE: dict[str, Callable[[Any], AbstractPrior]] = {
 }
 
 
+def _landmarks(distribution: Any) -> tuple[Array, Array, list[Array]]:
+    """The ends of the support, and the centre if it has one."""
+    low = getattr(distribution.support, "lower_bound", -np.inf)
+    high = getattr(distribution.support, "upper_bound", np.inf)
+    base = getattr(distribution, "base_dist", distribution)
+    if not hasattr(distribution, "transforms"):
+        return low, high, [base.loc] if hasattr(base, "loc") else []
+    # A transformed law states the whole range of its transforms, which are monotone.
+    first, last, centres = _landmarks(base)
+    for transform in distribution.transforms:
+        first, last, *centres = (transform(jnp.asarray(x, float)) for x in (first, last, *centres))
+    first, last = jnp.minimum(first, last), jnp.maximum(first, last)
+    # NumPyro's sigmoid stops just short of its ends.
+    is_inside = first > low + 1e-300, last < high - 1e-15
+    return jnp.where(is_inside[0], first, low), jnp.where(is_inside[1], last, high), centres
+
+
 def _density(distribution: Any, breakpoints: ArrayLike, index: int | tuple[()] = ()) -> Density:
-    def chosen(x: ArrayLike) -> Any:
+    def chosen(x: ArrayLike) -> Array:
         return namespace(x).broadcast_to(x, distribution.batch_shape)[index]
 
-    # Under `jit`, `log_prob` is finite outside the support, so the support bounds the density.
-    low = chosen(getattr(distribution.support, "lower_bound", -np.inf))
-    high = chosen(getattr(distribution.support, "upper_bound", np.inf))
-    # A narrow peak far from 0 would slip between the points that `Density` scans.
-    base = getattr(distribution, "base_dist", distribution)
-    centres = [chosen(base.loc)] if hasattr(base, "loc") else []
-    points = [*jnp.ravel(as_real("breakpoints", breakpoints)), *centres]
-    return Density(lambda theta: chosen(distribution.log_prob(theta)), low, high, points)
+    # `log_prob` may be finite outside the support, so the support bounds the density. And a narrow
+    # peak far from 0 would slip between the points that `Density` scans.
+    low, high, centres = _landmarks(distribution)
+    points = [*jnp.ravel(as_real("breakpoints", breakpoints)), *map(chosen, centres)]
+    return Density(
+        lambda theta: chosen(distribution.log_prob(theta)), chosen(low), chosen(high), points
+    )
 
 
 def from_numpyro(distribution: Any, breakpoints: ArrayLike = ()) -> AbstractPrior:

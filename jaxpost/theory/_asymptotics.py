@@ -10,7 +10,7 @@ from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting, is_traced, 
 from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._validation import Requirement, enforce
 from jaxpost.expectation import Problem, as_sizes, log_psi, per_problem
-from jaxpost.families import AbstractModel, AbstractSummable, ClosedUnderAverages
+from jaxpost.families import AbstractFamily, AbstractModel, AbstractSummable, ClosedUnderAverages
 from jaxpost.numerics import invert
 from jaxpost.priors import AbstractPrior
 from jaxpost.theory._average import Pair, exact_average
@@ -81,10 +81,9 @@ def log_psi_asymptotic(
     """
     problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
     if problem.prior.is_discrete:
-        raise ValueError(
-            "Theorem 9 needs a continuous prior, but this prior is discrete; "
-            "jaxpost.decay_rate gives the exponential rate at which its psi decays"
-        )
+        hint = "; jaxpost.decay_rate gives the exponential rate at which its psi decays"
+        hint *= isinstance(family, AbstractFamily)
+        raise ValueError(f"Theorem 9 needs a continuous prior, but this prior is discrete{hint}")
     if not isinstance(family, ClosedUnderAverages):
         raise ValueError(f"Theorem 9 needs an exponential family, not {type(family).__name__}")
     valid_n = enforce([Requirement("n", n, (n >= 0) & (n < np.inf), "be finite and not negative")])

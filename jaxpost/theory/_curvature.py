@@ -115,8 +115,8 @@ def _second_differences(problem: Problem, n: Array) -> Curvature:
     problem, log_information = _at_average(problem)
     family, prior, xp = problem.family, problem.prior, namespace(problem, n)
     unit = namespace(n).floor(namespace(n).minimum(n * _SHARE, (problem.largest_n - n) / 4))
-    # On a lattice, a prior of separate parts makes a ripple that wide steps would not see.
-    is_smooth = prior.densities == 1 and not prior.listed_atoms().size
+    # On a lattice, a prior with separate bumps makes a ripple that wide steps would not see.
+    is_smooth = prior.densities == 1 and prior.is_named and not prior.listed_atoms().size
     is_smooth |= isinstance(family, AbstractFamily) and not family.lattice
     is_wide = (unit >= _LEAST_WIDE_STEP) & (is_smooth or not prior.is_discrete)
     steps = namespace(n).where(is_wide[..., None], unit[..., None] * _WIDE_STEPS, 1.0)
@@ -164,7 +164,7 @@ def curvature(
 ) -> jax.Array:
     """log ψ(n + 1) − 2 log ψ(n) + log ψ(n − 1), for n from 1 on, with the arguments of `log_psi`.
 
-    With a continuous prior it keeps its leading digits at any n. With atoms it may be smaller than
+    With a density at θ2 it keeps its leading digits at any n. Otherwise it may be smaller than
     its error, which `bounded_curvature` gives.
 
     Examples

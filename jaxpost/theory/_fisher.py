@@ -11,9 +11,9 @@ from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._leaves import theta_field, with_real_leaves
 from jaxpost._validation import Requirement, enforce
 from jaxpost.families import AbstractLocation, AbstractModel, AbstractSummable, as_model
-from jaxpost.numerics import largest_jump, reversible, slope
+from jaxpost.numerics import has_jump, reversible, slope
 
-_LARGEST_JUMP = 1e-7  # A regular cusp, like |x|^0.51, climbs 1e-8 between neighbouring floats.
+_UNDERFLOWING = -600.0
 
 
 class _Point(eqx.Module):
@@ -39,6 +39,7 @@ def _error_information(family: AbstractLocation) -> Array:
     def log_area(power: Array) -> Array:
         def log_integrand(z: Array) -> Array:
             log_shape, score = family.log_shape(z), jnp.abs(slope(family.log_shape, z))
+            score = jnp.where((score < jnp.inf) | (log_shape > _UNDERFLOWING), score, 0.0)
             # A score of 0 has no logarithm, but adds nothing either.
             log = log_shape + power * jnp.log(jnp.where(score > 0, score, 1.0))
             return jnp.where((score > 0) | (power == 0), log, -jnp.inf)
@@ -48,7 +49,7 @@ def _error_information(family: AbstractLocation) -> Array:
 
     log_mass, log_square = jax.lax.map(log_area, jnp.array([0.0, 2.0]))
     still = jax.lax.stop_gradient(family)
-    jumps = largest_jump(still.log_shape, jnp.asarray(still.singularities())) > _LARGEST_JUMP
+    jumps = has_jump(still.log_shape, jnp.asarray(still.singularities()))
     information = jnp.where(jnp.isfinite(log_mass), jnp.exp(log_square - log_mass), jnp.nan)
     return jnp.where(jumps, jnp.inf, information)
 
@@ -91,8 +92,14 @@ def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
         _of_location if isinstance(family, AbstractLocation) else _of_summable, point
     )
     name = f"the Fisher information of {type(family).__name__} data"
-    demand = "be finite, which a jump, a pole, or too sharp a zero or cusp in the density rules out"
-    known = "come from a density that is integrable and not NaN, with its singular points listed"
+    demand = (
+        "be finite, which a jump, a pole, or a zero or cusp that is too sharp or unlisted rules out"
+    )
+    known = (
+        "come from a density that is integrable and not NaN, with its singular points listed"
+        if isinstance(family, AbstractLocation)
+        else "come from formulas that are valid at theta, and neither vanish nor cancel there"
+    )
     valid &= enforce(
         [
             Requirement(name, values, abs(values) != np.inf, demand, 2 * rank),

@@ -63,6 +63,18 @@ def test_the_curvature_tends_to_that_of_theorem_9(problem):
     np.testing.assert_array_less(error, 1e-3 * abs(value))
 
 
+@pytest.mark.slow
+def test_the_bound_holds_for_a_density_with_two_bumps():
+    bump, n = jax.scipy.stats.beta.logpdf, [434, 546]
+    prior = priors.Density(
+        lambda x: jax.numpy.logaddexp(bump(x, 300, 700), bump(x, 700, 300)), 0, 1
+    )
+    value, error = jp.bounded_curvature(COIN, prior, 0.3, 0.7, n)
+    with mp.workdps(40):
+        exact = [beta_mixture_curvature([(1, 300, 700), (1, 700, 300)], 0.3, 0.7, m) for m in n]
+    np.testing.assert_array_less(abs(value - np.array(exact)), error)
+
+
 def test_the_bound_holds_for_atoms():
     atoms, weights, n = [0.2, 0.5, 0.85], [2000, 1, 1000], [1, 2, 15, 200, 201]
     value, error = jp.bounded_curvature(COIN, priors.Discrete(atoms, weights), 0.2, 0.5, n)

@@ -17,6 +17,8 @@ CLOSED_FORMS = {
     "cauchy": (families.Cauchy(), 1 / 2 + 0 * THETA),
     "laplace": (families.Laplace(), 1 + 0 * THETA),
     "logistic": (families.Logistic(), 1 / 3 + 0 * THETA),
+    "gumbel": (families.Location(lambda z: -z - jnp.exp(-z)), 1 + 0 * THETA),
+    "underflowing": (families.Location(lambda z: jnp.log(jnp.exp(-z * z / 8))), 1 / 4 + 0 * THETA),
     "linkage": (
         families.Curved(lambda t: [(2 + t) / 4, (1 - t) / 2, t / 4], 0, 1),
         1 / (4 * (2 + THETA)) + 1 / (2 * (1 - THETA)) + 1 / (4 * THETA),
@@ -74,6 +76,7 @@ def test_a_users_density():
         families.UniformLocation(),
         families.UniformScale(),
         two_levels(1e-4, 2.0, 1.0),
+        families.Location(lambda z: jnp.where(abs(z) < 9, -z * z / 2, -jnp.inf)),
         two_levels(0.0, 0.4, 1.0),
     ],
 )
