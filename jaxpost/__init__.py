@@ -5,7 +5,7 @@ Importing this package turns on JAX's 64-bit mode.
 
 import jax
 
-from jaxpost import families, law, plot, priors, theory
+from jaxpost import estimators, families, law, plot, priors, theory
 from jaxpost.expectation import Modes, log_psi, modes, psi
 from jaxpost.files import read_problem
 from jaxpost.law import (
@@ -47,6 +47,7 @@ __all__ = [
     "curvature",
     "decay_rate",
     "estimate_scan",
+    "estimators",
     "evidence_probability",
     "evidence_region",
     "families",

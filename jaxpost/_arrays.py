@@ -60,6 +60,11 @@ def as_real(name: str, value: ArrayLike) -> Array:
     return real
 
 
+def as_key(key: Any) -> Array:
+    """From a JAX key or an integer."""
+    return jax.random.key(key) if isinstance(key, int | np.integer) else key
+
+
 def precision_of(value: ArrayLike) -> float:
     """The relative spacing of the floats that a value was given in."""
     dtype = getattr(value, "dtype", np.float64)

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from jaxpost.cli._estimators import estimate, risk
 from jaxpost.cli._proof import certify, verify
 from jaxpost.cli._psi import psi
 from jaxpost.cli._sample_size import sample_size
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in psi, search, certify, verify, scan, sample_size:
+for command in psi, search, certify, verify, scan, sample_size, estimate, risk:
     app.command()(command)
 
 

@@ -24,6 +24,7 @@ from jaxpost._arrays import (
 from jaxpost._leaves import broadcast_batch_shapes, named_leaves, theta_field, with_real_leaves
 from jaxpost._validation import Requirement
 from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as_model
+from jaxpost.kernels import LinearKernel
 from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, nearest_atom
 
 MAX_VALUES = 2**31 - 1
@@ -47,7 +48,7 @@ class Problem(eqx.Module):
         if not isinstance(as_model(family), AbstractSummable):
             raise ValueError(
                 f"{type(family).__name__} data have no sufficient statistic that jaxpost can sum "
-                "over, so they have no exact psi"
+                "over, so they have no exact psi; estimators.psi simulates it"
             )
         prior = as_prior("prior", prior).read_by(family)
         problem = Problem(family, prior, as_real("theta0", theta0), as_real("theta1", theta1))
@@ -82,6 +83,16 @@ class Problem(eqx.Module):
         yield from self.family.fit("theta0", self.theta0)
         yield from self.family.fit("theta1", self.theta1)
         yield from self.prior.suit(self.family)
+        space = self.family.space
+        if (
+            self.family.kernel is LinearKernel
+            and not self.prior.is_proper
+            and space.high - space.low == np.inf
+        ):
+            raise ValueError(
+                f"Flat may have no marginal for {type(self.family).__name__} data, whose range "
+                f"{space} is infinite; truncate it"
+            )
         if self.prior.is_discrete:
             name = "theta0, shown by its first coordinate," if self.family.event_rank else "theta0"
             shown = self.theta0[..., 0] if self.family.event_rank else self.theta0

@@ -5,6 +5,7 @@ from jaxpost.families._binomial import AbstractTrials, Bernoulli, Binomial
 from jaxpost.families._exponential import Exponential
 from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
 from jaxpost.families._geometric import Geometric
+from jaxpost.families._jumping import AbstractJumping, TwoLevel
 from jaxpost.families._location import (
     AbstractLocation,
     Cauchy,
@@ -33,6 +34,7 @@ __all__ = [
     "AbstractExponentialFamily",
     "AbstractFamily",
     "AbstractFinite",
+    "AbstractJumping",
     "AbstractLocation",
     "AbstractModel",
     "AbstractSummable",
@@ -56,6 +58,7 @@ __all__ = [
     "ShiftedGamma",
     "Space",
     "Stages",
+    "TwoLevel",
     "UniformLocation",
     "UniformScale",
     "as_model",

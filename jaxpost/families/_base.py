@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost._arrays import Array, is_traced, namespace
+from jaxpost._validation import Requirement
 from jaxpost.families._model import AbstractSummable, ClosedUnderAverages
 from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integrate_positive
@@ -70,6 +72,32 @@ class AbstractFamily(AbstractSummable):
     @abc.abstractmethod
     def likelihood(self, pivot: Array, n: Array, u: Split) -> AbstractLikelihood:
         """The likelihood of u, relative to its value at `pivot`."""
+
+    def likelihood_near_peak(self, n: Array, u: Split, near: Array = None) -> Any:
+        """The likelihood of each u relative to its own peak, where no large logarithms cancel.
+
+        For priors that live `near` some points only, it is relative to its top among those.
+        """
+        space = self.space
+        mode, width = self.likelihood(space.spread(0.5), n, u).mode_and_width()
+        pivot = jnp.clip(mode, space.low + width / 2, space.high - width / 2)
+        if near is not None:
+            nearest = jnp.clip(pivot, near.min(), near.max())
+            pivot = jnp.where(space.interior.contains(nearest), nearest, pivot)
+        return self.likelihood(lax.stop_gradient(pivot), n, u)
+
+    def observable(self, x: Array) -> Requirement:
+        low, high = (namespace(end).expand_dims(end, -1) for end in self.support(1.0))
+        if self.lattice:
+            holds = (x >= low) & (x <= high) & (x == x.round()) & (abs(x) < np.inf)
+            return Requirement("x", x, holds, "be counts that the family can give", 1)
+        return Requirement(
+            "x", x, (x > low) & (x < high), "be finite values that the family can give", 1
+        )
+
+    def support(self, n: Array) -> tuple[Array, Array]:
+        """The least and the greatest u."""
+        return self.statistic(self.space.spread(0.5), n)[:2]
 
     def rounding(self, theta: Array, n: Array) -> Array:
         """The error in the log of a likely probability that does not shrink with that log."""

@@ -47,6 +47,9 @@ class AbstractFinite(AbstractSummable):
     def probabilities(self, theta: Array) -> Array:
         """Of each outcome, along a last axis."""
 
+    def observable(self, x: Array) -> Requirement:
+        return whole("x", x, 0, self.outcomes - 1)._replace(event_rank=1)
+
     def likelihood(self, pivot: Array, counts: list[Array]) -> LinearKernel:
         """The likelihood of the counts, relative to its value at `pivot`."""
         return LinearKernel(

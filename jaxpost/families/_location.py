@@ -2,17 +2,22 @@
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, random
+from scipy.special import gammaln
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._closure import Closure
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement, finite, positive
 from jaxpost.families._model import AbstractModel, Space
+from jaxpost.numerics import log
+
+Sampler: TypeAlias = Callable[[Array, tuple[int, ...]], Array]
 
 
 class AbstractLocation(AbstractModel):
@@ -31,12 +36,26 @@ class AbstractLocation(AbstractModel):
     def location(self, theta: Array) -> Array:
         return theta
 
+    def log_mass(self) -> Array:
+        """The log of the integral of exp(`log_shape`), for one of the library's families."""
+        return 0.0
+
+    def error_sampler(self) -> Sampler | None:
+        """From a key and a shape to draws of x − θ, or of x / θ for a scale."""
+        return None
+
 
 class Cauchy(AbstractLocation):
     """The density 1 / (π(1 + (x − θ)²))."""
 
     def log_shape(self, z: Array) -> Array:
-        return -jnp.log1p(z * z)
+        return -log(1 + z * z)
+
+    def log_mass(self) -> Array:
+        return np.log(np.pi)
+
+    def error_sampler(self) -> Sampler:
+        return random.cauchy
 
 
 class Laplace(AbstractLocation):
@@ -44,6 +63,12 @@ class Laplace(AbstractLocation):
 
     def log_shape(self, z: Array) -> Array:
         return -jnp.abs(z)
+
+    def log_mass(self) -> Array:
+        return np.log(2)
+
+    def error_sampler(self) -> Sampler:
+        return random.laplace
 
     def singularities(self) -> Array:
         return np.zeros(1)
@@ -55,12 +80,18 @@ class Logistic(AbstractLocation):
     def log_shape(self, z: Array) -> Array:
         return -2 * jnp.logaddexp(z / 2, -z / 2)
 
+    def error_sampler(self) -> Sampler:
+        return random.logistic
+
 
 class UniformLocation(AbstractLocation):
     """Uniform on θ ± 1/2."""
 
     def log_shape(self, z: Array) -> Array:
         return jnp.where(jnp.abs(z) <= 0.5, 0.0, -jnp.inf)
+
+    def error_sampler(self) -> Sampler:
+        return lambda key, shape: random.uniform(key, shape) - 0.5
 
     def singularities(self) -> Array:
         return np.array([-0.5, 0.5])
@@ -74,6 +105,9 @@ class UniformScale(AbstractLocation):
     def log_shape(self, z: Array) -> Array:
         return jnp.where(z <= 0, z, -jnp.inf)
 
+    def error_sampler(self) -> Sampler:
+        return lambda key, shape: 1 - random.uniform(key, shape)
+
     def singularities(self) -> Array:
         return np.zeros(1)
 
@@ -86,6 +120,9 @@ class ShiftedExponential(AbstractLocation):
 
     def log_shape(self, z: Array) -> Array:
         return jnp.where(z >= 0, -z, -jnp.inf)
+
+    def error_sampler(self) -> Sampler:
+        return random.exponential
 
     def singularities(self) -> Array:
         return np.zeros(1)
@@ -105,7 +142,13 @@ class ShiftedGamma(AbstractLocation):
     def log_shape(self, z: Array) -> Array:
         scale = lax.stop_gradient(self.shape)  # It only keeps the two terms small.
         ratio = jnp.where(z > 0, z, 1.0) / scale
-        return jnp.where(z > 0, (self.shape - 1) * jnp.log(ratio) - (z - scale), -jnp.inf)
+        return jnp.where(z > 0, (self.shape - 1) * log(ratio) - (z - scale), -jnp.inf)
+
+    def log_mass(self) -> Array:
+        return gammaln(self.shape) + self.shape - (self.shape - 1) * np.log(self.shape)
+
+    def error_sampler(self) -> Sampler:
+        return lambda key, shape: random.gamma(key, self.shape, shape)
 
     def singularities(self) -> Array:
         return np.zeros(1)
@@ -119,24 +162,34 @@ class Location(AbstractLocation):
     log_density
         A JAX function from a number to a number, which is −∞ outside the support.
     singular_points
-        Where it has a pole, a zero, a jump, a cusp or a kink.
+        Where it has a pole, a zero, a jump, a cusp or a kink. The ends of the support are among them.
+    sample
+        From a JAX key and a shape to draws of x − θ. By default they come by inversion.
     """
 
     log_density: Closure
     singular_points: Array = vector_field()
+    sample: Sampler | None = eqx.field(static=True, default=None)
 
     def __init__(
-        self, log_density: Callable[[Array], Array], singular_points: ArrayLike = ()
+        self,
+        log_density: Callable[[Array], Array],
+        singular_points: ArrayLike = (),
+        sample: Sampler | None = None,
     ) -> None:
         self.log_density = Closure("log_density", log_density)
         points = as_real("singular_points", singular_points)
         self.singular_points = points if points.ndim else points[None]
+        self.sample = sample
 
     def requirements(self) -> Iterator[Requirement]:
         yield finite("singular_points", self.singular_points, 1)
 
     def log_shape(self, z: Array) -> Array:
         return self.log_density(z)
+
+    def error_sampler(self) -> Sampler | None:
+        return self.sample
 
     def singularities(self) -> Array:
         return self.singular_points

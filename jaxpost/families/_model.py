@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array
-from jaxpost._validation import AbstractValidated, Requirement, show, whole
+from jaxpost._validation import AbstractValidated, Requirement, finite, show, whole
 from jaxpost.kernels import AbstractLikelihood, LinearKernel
 from jaxpost.numerics import log1p, nonzero
 
@@ -57,6 +57,10 @@ class AbstractModel(AbstractValidated):
         """What it takes for the argument called `name` to be a parameter."""
         demand = f"be within the family's range {self.space}"
         yield Requirement(name, theta, self.space.contains(theta), demand, self.event_rank)
+
+    def observable(self, x: Array) -> Requirement:
+        """What it takes for the last axis of x to hold observations."""
+        return finite("x", x, 1)
 
 
 class AbstractSummable(AbstractModel):

@@ -7,6 +7,7 @@ from jaxpost.files._fractions import (
     simplest_between,
     whole_number,
 )
+from jaxpost.files._observations import read_observations
 from jaxpost.files._problem import (
     DEFAULT_N_MAX,
     ProblemFile,
@@ -52,6 +53,7 @@ __all__ = [
     "number",
     "numbers",
     "parse_problem",
+    "read_observations",
     "read_problem",
     "read_table",
     "simplest_between",

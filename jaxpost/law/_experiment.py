@@ -1,11 +1,10 @@
 """A hypothesis, a prior and a truth at one n, and the chance that the level passes a threshold."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -17,7 +16,7 @@ from jaxpost.families import AbstractFamily, as_model
 from jaxpost.law._crossings import Crossings, Survey, cross, survey
 from jaxpost.law._hypotheses import AbstractHypothesis, Contrast, as_hypothesis
 from jaxpost.law._predictive import as_measure, guard_edges, predictive, sum_between
-from jaxpost.numerics import Scaled, Split, nonzero
+from jaxpost.numerics import Scaled, Split, nonzero, polished
 from jaxpost.priors import AbstractPrior, AbstractScalarPrior, Measure, as_scalar_prior
 
 MAX_N = 10**9
@@ -100,13 +99,6 @@ class Case(eqx.Module):
     experiment: Experiment
     n: Array
     argument: Any
-
-
-def polished(f: Callable[[Array], Array], root: Array, order: int) -> Array:
-    """A root of f, given its derivatives up to `order`. Each chord step adds one."""
-    root = lax.stop_gradient(root)
-    level, steepness = lax.stop_gradient(jax.jvp(f, (root,), (jnp.ones_like(root),)))
-    return lax.fori_loop(0, order, lambda _, x: x - (f(x) - level) / steepness, root)
 
 
 class Trial(NamedTuple):

@@ -17,7 +17,7 @@ from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._leaves import vector_field
 from jaxpost._validation import AbstractValidated, Requirement, finite
 from jaxpost.families import AbstractFamily
-from jaxpost.law._predictive import as_measure, guard_edges, likelihood_near_peak
+from jaxpost.law._predictive import as_measure, guard_edges
 from jaxpost.numerics import Scaled, Split
 from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
 
@@ -41,7 +41,7 @@ class Contrast(NamedTuple):
         """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
         first, second = (
             x.to_log()
-            for x in self.marginals(likelihood_near_peak(self.family, n, u, self.landmarks))
+            for x in self.marginals(self.family.likelihood_near_peak(n, u, self.landmarks))
         )
         noise = 8 * EPSILON * jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
         return jnp.where(first == -jnp.inf, first, first - second), lax.stop_gradient(noise)

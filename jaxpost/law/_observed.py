@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, namespace
+from jaxpost._arrays import Array, ArrayLike, as_key, as_real, broadcasting, namespace
 from jaxpost._elementwise import spoiled
 from jaxpost._leaves import vector_field, with_trailing_axes
 from jaxpost._validation import Requirement, enforce, whole
 from jaxpost.expectation import Cellwise, as_n_max
-from jaxpost.families import AbstractFamily, AbstractTrials, Bernoulli
+from jaxpost.families import AbstractFamily, Bernoulli
 from jaxpost.law._experiment import Experiment, experiment_of, is_proper
 from jaxpost.law._hypotheses import Point
-from jaxpost.law._predictive import ANY_THETA, as_measure, guard_edges, likelihood_near_peak
+from jaxpost.law._predictive import ANY_THETA, as_measure, guard_edges
 from jaxpost.numerics import Scaled, Split, nonzero
 from jaxpost.priors import AbstractPrior
 
@@ -37,8 +37,8 @@ def _values(data: _Data, _: int) -> Array:
         experiment.family,
         experiment.hypothesis.contrast(experiment.family, experiment.prior),
     )
-    likelihood = likelihood_near_peak(
-        family, n, Split(family.summary(data.total, n)), contrast.landmarks
+    likelihood = family.likelihood_near_peak(
+        n, Split(family.summary(data.total, n)), contrast.landmarks
     )
     first, second = (x.to_log() for x in contrast.marginals(likelihood))
     level = jnp.where(data.n > 0, first - second, contrast.prior_level)
@@ -63,20 +63,7 @@ def _observations(family: AbstractFamily, x: ArrayLike) -> tuple[Array, Requirem
     x = as_real("x", x)
     if x.ndim == 0:
         raise ValueError("x must list the observations along its last axis, but it is one number")
-    most = (
-        getattr(family, "trials", np.ones(()))[..., None]
-        if isinstance(family, AbstractTrials)
-        else np.inf
-    )
-    if family.lattice:
-        holds = (x >= 0) & (x <= most) & (x == x.round())
-        demand = "be counts" + (
-            " of at most the trials" if isinstance(family, AbstractTrials) else ""
-        )
-    else:
-        is_time = family.space.low == 0
-        holds, demand = (x > 0) | (not is_time), "be finite" + " and positive" * is_time
-    return x, Requirement("x", x, holds & (abs(x) < np.inf), demand, 1)
+    return x, family.observable(x)
 
 
 def _possible(values: Array, rank: int) -> Requirement:
@@ -152,7 +139,7 @@ def posterior_paths(
     experiment, valid = experiment_of(family, prior, hypothesis, truth)
     last = int(as_n_max(n_max))
     enforce([whole("paths", as_real("paths", paths), 1, _MAX_DRAWS // (last + 1))])
-    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
+    key = as_key(key)
     keys = jax.random.bits(key, (int(paths), 2), np.uint32)
     experiment = with_trailing_axes(experiment, 1)
     x = Cellwise(_sample, (last,))(_Draws(experiment.family, experiment.truth, keys, last))

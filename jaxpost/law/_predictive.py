@@ -26,21 +26,8 @@ def as_measure(family: AbstractFamily, belief: Any) -> Measure:
     return Measure(belief[None], (), Scaled(jnp.zeros(1), jnp.ones(1)))
 
 
-def likelihood_near_peak(family: AbstractFamily, n: Array, u: Split, near: Array = None) -> Any:
-    """The likelihood of each u relative to its own peak, where no large logarithms cancel.
-
-    For priors that live `near` some points only, it is relative to its top among those.
-    """
-    mode, width = family.likelihood(ANY_THETA, n, u).mode_and_width()
-    pivot = jnp.clip(mode, family.space.low + width / 2, family.space.high - width / 2)
-    if near is not None:
-        nearest = jnp.clip(pivot, near.min(), near.max())
-        pivot = jnp.where(family.space.interior.contains(nearest), nearest, pivot)
-    return family.likelihood(lax.stop_gradient(pivot), n, u)
-
-
 def predictive(family: AbstractFamily, truth: Measure, n: Array, u: Split) -> Scaled:
-    likelihood = likelihood_near_peak(family, n, u)
+    likelihood = family.likelihood_near_peak(n, u)
     return family.probability(likelihood.pivot, n, u) * truth.joint(likelihood).sum()
 
 

@@ -4,7 +4,7 @@ from jaxpost.numerics._features import find_features, has_jump
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
-from jaxpost.numerics._roots import as_root, bisect, find_root
+from jaxpost.numerics._roots import as_root, bisect, find_root, polished
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
 from jaxpost.numerics._special import (
@@ -46,6 +46,7 @@ __all__ = [
     "log_quotient",
     "minus_product",
     "nonzero",
+    "polished",
     "power_of_two_below",
     "reversible",
     "slope",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -36,6 +37,13 @@ def as_root(f: Callable[[Array], Array], root: Array) -> Array:
     """A known root of f, with the derivatives that the implicit function theorem gives it."""
     root = lax.stop_gradient(root)
     return lax.custom_root(f, root, lambda _, x: x, lambda slope, y: y / slope(jnp.ones_like(y)))
+
+
+def polished(f: Callable[[Array], Array], root: Array, order: int) -> Array:
+    """The same up to `order`, for an f whose loops have only forward mode. Each step adds one."""
+    root = lax.stop_gradient(root)
+    level, steepness = lax.stop_gradient(jax.jvp(f, (root,), (jnp.ones_like(root),)))
+    return lax.fori_loop(0, order, lambda _, x: x - (f(x) - level) / steepness, root)
 
 
 def find_root(f: Callable[[Array], Array], low: Array, high: Array) -> Array:

@@ -95,6 +95,11 @@ class Scaled:
         top = stop_gradient(jnp.where(top == -jnp.inf, jnp.max(self.log, axis=0), top))
         return Scaled(top, self.relative_to(top).sum(axis=0))
 
+    def plus(self, other: "Scaled") -> "Scaled":
+        """The sum of two sets of channels, each with one `log`, on the scale of their first."""
+        top = stop_gradient(jnp.maximum(self[0].live_log, other[0].live_log))
+        return Scaled(top, self.relative_to(top) + other.relative_to(top))
+
     def __add__(self, other: "Scaled") -> "Scaled":
         return Scaled.concatenate([self[None], other[None]]).sum()
 

@@ -7,7 +7,7 @@ from jaxpost.priors._base import (
     as_prior,
     as_scalar_prior,
 )
-from jaxpost.priors._conjugate import Beta, Gamma, Normal
+from jaxpost.priors._conjugate import AbstractConjugate, Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
 from jaxpost.priors._flat import Flat
@@ -18,6 +18,7 @@ from jaxpost.priors._truncated import Truncated
 from jaxpost.priors._vector import Dirichlet, MultivariateNormal
 
 __all__ = [
+    "AbstractConjugate",
     "AbstractPrior",
     "AbstractScalarPrior",
     "Beta",

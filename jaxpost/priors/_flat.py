@@ -40,11 +40,6 @@ class Flat(AbstractContinuous):
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         if window is None and self.is_conjugate(family):
             return Measure.of_slab(_FlatSlab())
-        if window is None and family.space.high - family.space.low == jnp.inf:
-            raise ValueError(
-                f"Flat has no marginal here for {type(family).__name__} data, whose range "
-                f"{family.space} is infinite; truncate it"
-            )
         slab = IntegratedSlab(_Level(), Window(*family.space[:2]).meet(window))
         return Measure.of_slab(slab, slab.log_scale)
 

@@ -65,8 +65,7 @@ def _integrate(
             exact_decays=shape.exact_decays(),
             log_remainder=log_remainder,
         )
-        top = lax.stop_gradient(jnp.maximum(total[0].live_log, piece[0].live_log))
-        return Scaled(top, total.relative_to(top) + piece.relative_to(top))
+        return total.plus(piece)
 
     nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
     return lax.fori_loop(0, (edges < edges[-1]).sum(), add_piece, nothing)

@@ -20,6 +20,7 @@ from jaxpost.scanning._selection import Selection
 
 _OWN_KEYS = "name", "axes", "columns", "where", "best", "by"
 _NAME = re.compile(r"[^\W\d][\w .'-]*")
+_FAMILIES = "bernoulli", "binomial", "poisson", "normal", "exponential", "geometric"
 _MAX_AXES = 32
 
 
@@ -151,8 +152,8 @@ def _template(table: Table, axes: dict[str, Axis]) -> Table:
         return number(name, value)
 
     problem = parse_problem(table, read, _OWN_KEYS)
-    if not isinstance(problem["family"], dict) or problem["family"]["kind"] == "categorical":
-        raise ValueError("a scan needs one of the library's families whose theta is a number")
+    if not isinstance(problem["family"], dict) or problem["family"]["kind"] not in _FAMILIES:
+        raise ValueError(f"a scan needs one of the families {', '.join(_FAMILIES)}")
     for name in axes:
         if name not in axes_in(problem):
             raise ValueError(f"the axis {name!r} is not used in the problem")

@@ -10,7 +10,13 @@ from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
 from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._leaves import theta_field, with_real_leaves
 from jaxpost._validation import Requirement, enforce
-from jaxpost.families import AbstractLocation, AbstractModel, AbstractSummable, as_model
+from jaxpost.families import (
+    AbstractJumping,
+    AbstractLocation,
+    AbstractModel,
+    AbstractSummable,
+    as_model,
+)
 from jaxpost.numerics import has_jump, reversible, slope
 
 _UNDERFLOWING = -600.0
@@ -81,6 +87,10 @@ def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
     62.5
     """
     require_x64()
+    if isinstance(family, AbstractJumping):
+        raise ValueError(
+            f"{type(family).__name__} data have no Fisher information: the density has a jump"
+        )
     point = with_real_leaves(_Point(as_model(family), as_real("theta", theta)))
     family, theta, rank = point.family, point.theta, family.event_rank
     inner = family.space.interior

@@ -26,7 +26,7 @@ def test_the_posterior_along_observations(name, rng):
 
 
 def test_bad_observations():
-    with pytest.raises(ValueError, match=r"x must be counts .* 2 at index \[1\]"):
+    with pytest.raises(ValueError, match=r"x must be counts.* 2 at index \[1\]"):
         jp.posterior(COIN, PRIOR, 0.2, [1, 2])
     with pytest.raises(ValueError, match="data that the prior allows"):
         jp.posterior(COIN, priors.Discrete([0, 1, 0.4, 0.5], [1, 1, 0, 0]), 0, [1, 0])

@@ -1,0 +1,100 @@
+"""The maximum-likelihood estimate."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting
+from jaxpost._elementwise import spoiled
+from jaxpost._validation import Requirement, enforce
+from jaxpost.estimators._likelihood import Sample, likelihood_of
+from jaxpost.estimators._march import Run, Terrain
+from jaxpost.estimators._posterior import checked_data, each_sample
+from jaxpost.expectation import Cellwise
+from jaxpost.families import AbstractModel
+from jaxpost.numerics import Split, bisect, polished, slope
+from jaxpost.priors import Flat
+
+_DEPTH = 4.0
+_FROM_EACH_END = np.array([1e-9, 1e-3, 0.02, 0.1, 0.25, 0.4, 0.5])
+_FARTHEST = 1e9  # In scales.
+
+
+def _maximum(sample: Sample, order: int) -> Array:
+    """It is ∞ if the likelihood is unbounded, and NaN if it is 0 throughout."""
+    likelihood = likelihood_of(sample)
+    terrain = Terrain.of(likelihood.log, likelihood, np.zeros(0), likelihood.support)
+    start, centre = terrain.summit()
+    reach = _FARTHEST * jnp.minimum(terrain.scale, 1 + jnp.abs(centre))
+
+    def score(theta: Array) -> Array:
+        return slope(lambda theta: likelihood.log(Split(theta)), theta)
+
+    def climb(run: Run) -> tuple[Array, Array]:
+        """The height and the place of the best point in one gap. Its ends count by their limits."""
+        low, high = jnp.maximum(run.low, centre - reach), jnp.minimum(run.high, centre + reach)
+        nudge = (
+            4 * EPSILON * jnp.maximum(abs(low) * (run.low == low), abs(high) * (run.high == high))
+            + 1e-290
+        )
+        offsets = jnp.append(nudge, (high - low) * _FROM_EACH_END)
+        grid = lax.stop_gradient(jnp.sort(jnp.append(low + offsets, high - offsets[:-1])))
+        logs = jnp.nan_to_num(likelihood.log(Split(grid)), nan=-jnp.inf, neginf=-jnp.inf)
+        best, scores = logs.argmax(), score(grid)
+        around = jnp.clip(
+            best + jnp.where(scores[best] > 0, np.array([0, 1]), np.array([-1, 0])),
+            0,
+            len(grid) - 1,
+        )
+        is_inner = (scores[around[0]] > 0) & (scores[around[1]] <= 0)
+
+        def root() -> Array:
+            place = bisect(lambda theta: score(theta) <= 0, *grid[around, None])[1]
+            return (polished(score, place, order) if order else place)[0]
+
+        # On a plateau, as for uniform data, the middle is taken.
+        end = jnp.where(
+            (scores == 0).all(), low / 2 + high / 2, jnp.where(scores[best] > 0, run.high, run.low)
+        )
+        place = lax.cond(is_inner, root, lambda: end)
+        height = jnp.where(is_inner, likelihood.log(Split(place[None]))[0], logs[best])
+        return lax.stop_gradient(height + 1e-9 * (scores == 0).all()), place
+
+    def visit(found: tuple[Array, Array], run: Run) -> tuple[Array, tuple[Array, Array]]:
+        is_faint = (run.ceiling < found[0] - _DEPTH) & (run.high - run.low < jnp.inf)
+        height, place = lax.cond(run.is_single & ~is_faint, climb, lambda _: found, run)
+        is_better = height > found[0]
+        return is_faint | run.is_single, (
+            jnp.maximum(height, found[0]),
+            jnp.where(is_better, place, found[1]),
+        )
+
+    nothing = jnp.array(-jnp.inf), jnp.array(jnp.nan)
+    is_open = likelihood.support.low < likelihood.support.high
+    place = lax.cond(is_open, lambda: terrain.walk(start, visit, nothing), lambda: nothing)[1]
+    return jnp.where(likelihood.pole < -1e-5, jnp.inf, place)
+
+
+@broadcasting
+def maximum_likelihood(family: AbstractModel, x: ArrayLike) -> jax.Array:
+    """The θ at which the likelihood of x is highest, or tends to its highest at a jump or an end.
+
+    Where the top is level between two observations, it is the middle of that stretch.
+
+    Raises
+    ------
+    ValueError
+        If there is none, as when the density has a pole.
+    """
+    data, valid = checked_data(family, Flat(), x)
+    found, name = each_sample(Cellwise(_maximum), data), "the maximum-likelihood estimate"
+    valid = valid & enforce(
+        [
+            Requirement(name, found, found == found, "exist, which needs data that are possible"),
+            Requirement(
+                name, found, abs(found) < np.inf, "exist, which a pole or an endless rise rules out"
+            ),
+        ]
+    )
+    return spoiled(found, valid)

@@ -1,0 +1,225 @@
+"""The posterior density (1) and its mean (2), for batches of samples."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost import families, priors
+from jaxpost._arrays import (
+    Array,
+    ArrayLike,
+    as_real,
+    broadcasting,
+    is_traced,
+    namespace,
+    require_x64,
+)
+from jaxpost._elementwise import spoiled
+from jaxpost._leaves import (
+    broadcast_batch_shapes,
+    gathered,
+    vector_field,
+    with_real_leaves,
+    with_trailing_axes,
+)
+from jaxpost._validation import Requirement, enforce, show_index
+from jaxpost.estimators import _tuned
+from jaxpost.estimators._belief import Belief
+from jaxpost.estimators._likelihood import Sample, as_family, likelihood_of
+from jaxpost.estimators._moments import Status, moments
+from jaxpost.estimators._singularities import settled_rate
+from jaxpost.expectation import Cellwise, per_problem
+from jaxpost.numerics import Split
+from jaxpost.priors import AbstractPrior, as_scalar_prior, nearest_atom
+
+MAX_N = 10**6
+_PAGE = 2**19  # Of observations.
+_TUNED = {families.Cauchy: _tuned.cauchy, families.Laplace: _tuned.laplace}
+_HEAVY = "the posterior's tails are too heavy for so few observations"
+_CAUSES = {
+    Status.IMPOSSIBLE: "the data are impossible for every theta that the prior allows",
+    Status.IMPROPER: "the posterior is improper: its tails are heavy, or tied data meet at a pole",
+    Status.FAILED: "the posterior has no value: a density is NaN, or has an unlisted singularity",
+    Status.MASS: f"the posterior mean does not exist: {_HEAVY}",
+    Status.MEAN: f"the posterior variance is infinite: {_HEAVY}",
+}
+
+
+class Data(eqx.Module):
+    family: Any
+    prior: Any
+    x: Array = vector_field()
+
+
+def checked_data(family: Any, prior: Any, x: ArrayLike) -> tuple[Data, Array]:
+    """With the mask of the samples that are valid."""
+    require_x64()
+    data = with_real_leaves(
+        Data(as_family(family), as_scalar_prior("prior", prior), as_real("x", x))
+    )
+    family, prior, x = data.family, data.prior, data.x
+    if x.ndim == 0 or not 0 < x.shape[-1] <= MAX_N:
+        raise ValueError(
+            f"x must list 1 to {MAX_N:,} observations on its last axis, but its shape is {x.shape}"
+        )
+    broadcast_batch_shapes(data)
+    return data, enforce([*model_requirements(family, prior), family.observable(x)])
+
+
+def model_requirements(family: Any, prior: Any) -> list[Any]:
+    # Here a Flat prior may be truncated to a half-line.
+    is_flat = isinstance(getattr(prior, "prior", None), priors.Flat)
+    return [*family.requirements(), *prior.requirements(), *([] if is_flat else prior.suit(family))]
+
+
+def each_sample(cells: Cellwise, data: Data, chosen: Array = None) -> Array:
+    """Over the batch, or over some flat indices of it. Samples are padded a page at a time."""
+    if is_traced(data):
+        return cells(Sample.of(data.family, data.prior, data.x))
+    shape = broadcast_batch_shapes(data)
+    rows = np.arange(math.prod(shape)) if chosen is None else chosen
+    out, page = np.empty((len(rows), *cells.value_shape)), _PAGE // max(data.x.shape[-1], 16) + 1
+    for start in range(0, len(rows), page):
+        some = gathered(data, rows[start : start + page])
+        out[start : start + page] = cells(Sample.of(some.family, some.prior, some.x))
+    return out.reshape(shape + cells.value_shape) if chosen is None else out
+
+
+def refuse(status: Array, needed: Status) -> Array:
+    """The mask where the moment exists. Concrete input has it throughout, or raises."""
+    exists = status >= needed.value
+    if not is_traced(status) and not exists.all():
+        index = np.unravel_index(exists.argmin(), exists.shape)
+        sample = f", for the sample{show_index(index)}" if index else ""
+        raise ValueError(_CAUSES[Status(int(status[index]))] + sample)
+    return exists
+
+
+def summarise(data: Data) -> tuple[Array, Array, Array]:
+    """The mean, the variance and the status."""
+    general, kernel = Cellwise(moments, (4,)), _TUNED.get(type(data.family))
+    if kernel is None or is_traced(data) or not isinstance(data.prior, priors.Flat):
+        found = each_sample(general, data)[..., 1:]
+    else:
+        found = np.pad(
+            kernel(data.x.reshape(-1, data.x.shape[-1])),
+            ((0, 0), (0, 1)),
+            constant_values=Status.VARIANCE,
+        )
+        left = np.flatnonzero(np.isnan(found).any(axis=1))
+        found[left] = each_sample(general, data, left)[:, 1:]
+        found = found.reshape(*data.x.shape[:-1], 3)
+    return found[..., 0], found[..., 1], found[..., 2]
+
+
+@broadcasting
+def posterior_mean(family: families.AbstractModel, prior: AbstractPrior, x: ArrayLike) -> jax.Array:
+    """The generalized Bayes estimate (2). With a location family and `Flat` it is Pitman's.
+
+    Parameters
+    ----------
+    prior
+        It may be improper: `Flat`, or a `Density` that is not integrable.
+    x
+        Its last axis runs over observations, and the others are batch axes.
+
+    Raises
+    ------
+    ValueError
+        If the data are impossible, the posterior is improper or it has no mean. Traced input gives
+        NaN there.
+
+    Examples
+    --------
+    >>> print(f"{posterior_mean(families.Laplace(), priors.Flat(), [-1, 0.5, 3]):.9f}")
+    0.617836109
+    """
+    data, valid = checked_data(family, prior, x)
+    mean, _, status = summarise(data)
+    return spoiled(mean, valid & refuse(status, Status.MEAN))
+
+
+@broadcasting
+def summary(
+    family: families.AbstractModel, prior: AbstractPrior, x: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """The posterior mean and standard deviation, from one pass. The latter may be ∞."""
+    data, valid = checked_data(family, prior, x)
+    mean, variance, status = summarise(data)
+    xp, valid = namespace(variance), valid & refuse(status, Status.MEAN)
+    return spoiled(mean, valid), spoiled(
+        xp.where(status == Status.VARIANCE, xp.sqrt(variance), np.inf), valid
+    )
+
+
+@broadcasting
+def posterior_variance(
+    family: families.AbstractModel, prior: AbstractPrior, x: ArrayLike
+) -> jax.Array:
+    """The variance of the posterior, with the arguments of `posterior_mean`."""
+    data, valid = checked_data(family, prior, x)
+    _, variance, status = summarise(data)
+    return spoiled(variance, valid & refuse(status, Status.VARIANCE))
+
+
+class _Query(eqx.Module):
+    sample: Sample
+    origin: Array
+    offset: Array
+
+
+def _log_joint(query: _Query, _: int) -> Array:
+    sample, theta = query.sample, Split(query.origin[None], query.offset[None])
+    likelihood, belief = likelihood_of(sample), Belief.of(sample.family, sample.prior)
+    data, support = likelihood.log(theta)[0], likelihood.support.meet(belief.support)
+    is_here = belief.atoms == nearest_atom(belief.atoms, theta.value)
+    mass = jax.nn.logsumexp(jnp.append(jnp.where(is_here, belief.log_weights, -jnp.inf), -jnp.inf))
+    prior = jnp.where(is_here.any(), mass, belief.log_density(theta.value)[0])
+    return jnp.where(support.contains(theta.value[0]) & (data > -jnp.inf), data + prior, -jnp.inf)
+
+
+def log_posterior_at(data: Data, theta: Split) -> tuple[Array, Array]:
+    """With the batch's shape and then that of θ; and the status."""
+    found = each_sample(Cellwise(moments, (4,)), data)
+    origin, offset = map(as_real, ("theta", "theta"), theta)
+    either = origin + offset
+    sample = with_trailing_axes(Sample.of(data.family, data.prior, data.x), either.ndim)
+    logs = Cellwise(_log_joint)(_Query(sample, origin, offset))
+    with np.errstate(invalid="ignore"):
+        return logs - per_problem(found[..., 0], either), found[..., 3]
+
+
+def density_at(family: Any, prior: Any, x: ArrayLike, theta: Split) -> jax.Array:
+    data, valid = checked_data(family, prior, x)
+    enforce([Requirement("theta", theta.value, theta.value == theta.value, "be a number")])
+    logs, status = log_posterior_at(data, theta)
+    valid = valid & refuse(status, Status.MASS)
+    return spoiled(namespace(logs).exp(logs), valid, np.ndim(theta.value))
+
+
+@broadcasting
+def posterior_density(
+    family: families.AbstractModel, prior: AbstractPrior, x: ArrayLike, theta: ArrayLike
+) -> jax.Array:
+    """The density (1), or at an atom its probability. The shape of `theta` follows the batch's."""
+    return density_at(family, prior, x, Split(as_real("theta", theta), np.zeros(())))
+
+
+@broadcasting
+def rescaled_density(
+    family: families.AbstractModel,
+    prior: AbstractPrior,
+    x: ArrayLike,
+    theta0: ArrayLike,
+    u: ArrayLike,
+) -> jax.Array:
+    """ηₙ(u) = pₙ(θ0 + u / φ(n)) / φ(n), for one θ0, with φ from `rate`."""
+    x, theta0 = as_real("x", x), as_real("theta0", theta0)
+    if theta0.ndim or broadcast_batch_shapes(as_family(family)):
+        raise ValueError("rescaled_density takes one family and one theta0")
+    factor = settled_rate(family, theta0).at(x.shape[-1] if x.ndim else 1)
+    return density_at(family, prior, x, Split(theta0, as_real("u", u) / factor)) / factor

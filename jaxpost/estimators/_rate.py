@@ -1,0 +1,142 @@
+"""The rate φ(n), from the density alone, by the Hellinger distance."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, broadcasting, is_traced
+from jaxpost._leaves import with_trailing_axes
+from jaxpost._validation import Requirement, enforce
+from jaxpost.estimators._conditions import squared_distances
+from jaxpost.estimators._singularities import Rate, checked_point
+from jaxpost.families import AbstractModel
+
+_RATIO = 8.0  # Powers of two shift a float exactly.
+_STEPS = _RATIO ** -np.arange(1.0, 31.0)
+_WORST_ERROR = 0.03
+_MAX_N = 1e12
+
+
+def _distances(family: Any, theta: Array, steps: Array) -> Array:
+    """The mean of the squared distances up and down, along a last axis of steps."""
+    both = np.stack([steps, -steps], axis=-1)
+    return squared_distances(with_trailing_axes(family, 2), theta[..., None, None], both).mean(
+        axis=-1
+    )
+
+
+def _concrete(family: Any, theta: ArrayLike) -> tuple[Any, Array, Array]:
+    """With the room that θ has to move in, up to 1."""
+    family, theta, _ = checked_point(family, theta)
+    if is_traced(family, theta):
+        raise ValueError("a rate needs concrete numbers, so it cannot run under jit, vmap or grad")
+    return (
+        family,
+        theta,
+        np.minimum(np.minimum(theta - family.space.low, family.space.high - theta), 1.0),
+    )
+
+
+def _beta(steps: np.ndarray, distances: np.ndarray) -> tuple[float, float]:
+    """The power of the step that the distance goes as, or ∞ for 2 with no logarithm; and its error.
+
+    Raw slopes cannot tell 1.9 from 2 with a logarithm. But g = H² / h² gains a constant with
+    each step at 2, so its gains go as h^(β − 2) whatever the regular part of H² is.
+    """
+    # The logs of the two densities differ by about H, and each is rounded.
+    noise = 1e-10 + 200 * EPSILON * np.minimum(1 / steps, 1 / distances)
+    usable = (distances > 0) & (distances < 0.1) & (noise < 1e-4)
+    g, noise = (distances / steps**2)[usable], noise[usable]
+    gains = np.diff(g)
+    is_clear = abs(gains) > 1000 * (g * noise)[1:]
+    count = len(gains) if is_clear.all() else int(is_clear.argmin())
+    if len(gains) < 3:
+        return math.nan, math.inf
+    if count < len(gains) and (abs(gains) < 1e-3 * g[1:])[count:].all():
+        return math.inf, 0.0
+    betas = 2 - np.log(gains[1:count] / gains[: count - 1]) / np.log(_RATIO)
+    if len(betas) < 3 or np.isnan(betas[-3:]).any():
+        return math.nan, math.inf
+    # Aitken's rule, where the estimates settle geometrically.
+    earlier, later = np.diff(betas[-3:])
+    ratio = later / earlier if earlier else 0.0
+    move = later * ratio / (1 - ratio) if 0 < ratio < 0.8 else 0.0
+    error = max(abs(move), abs(later)) if abs(ratio) < 0.8 or abs(later) < 3e-4 else 10 * abs(later)
+    return float(betas[-1] + move), float(error) + 1e-3 * (betas[-1] > 1.5) + 1e-6
+
+
+def _rate(steps: np.ndarray, distances: np.ndarray) -> tuple[float, bool, float]:
+    beta, error = _beta(steps, distances)
+    if beta - 2 * error > 2:
+        return 0.5, False, 0.0
+    if not error < _WORST_ERROR:
+        return math.nan, False, math.inf
+    # A jump gives 1 exactly, and a logarithm 2.
+    beta = round(beta) if abs(beta - round(beta)) <= 2 * error and beta > 0.5 else beta
+    return 1 / beta, beta == 2, error / beta**2
+
+
+@broadcasting
+def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
+    """The φ(n) at which estimates converge, from how the Hellinger distance falls with the step.
+
+    Returns
+    -------
+    `.exponent` and `.log_factor`: φ(n) is n^exponent, times √(ln n) if `log_factor`. Where rounding
+    or slow convergence leaves it open, `.determined` is false and the exponent is NaN.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> found = rate(families.ShiftedGamma([0.5, 1, 2, 3]), 0)
+    >>> found.exponent.round(4).tolist(), found.log_factor.tolist()
+    ([2.0, 1.0, 0.5, 0.5], [False, False, True, False])
+    """
+    family, theta, room = _concrete(family, theta)
+    steps = 2 ** np.floor(np.log2(room[..., None])) * _STEPS
+    distances = _distances(family, theta, steps)
+    enforce(
+        [
+            Requirement(
+                "the Hellinger distance", distances[..., 0], distances[..., 0] >= 0, "be computable"
+            )
+        ]
+    )
+    with np.errstate(all="ignore"):
+        each = np.vectorize(_rate, (float, bool, float), signature="(k),(k)->(),(),()")
+        return Rate(*(x[()] for x in each(steps, distances)))
+
+
+@broadcasting
+def normalising_factor(family: AbstractModel, theta: ArrayLike, n: ArrayLike) -> np.ndarray:
+    """φ(n) as a number: 1 / h for the step h at which 4n times the squared distance is 1.
+
+    That is √(n · I) in a regular family, and it takes in any slowly varying factor. The shape of n,
+    which is from 10 to 10¹², follows that of the parameters.
+    """
+    (family, theta, room), n = _concrete(family, theta), as_real("n", n)
+    enforce([Requirement("n", n, (n >= 10) & (n <= _MAX_N), "be from 10 to 1e12")])
+    widest = np.log(
+        np.where(room < 1, room / 2, 1e300 if np.isinf(family.space[:2]).all() else 0.5)
+    )[..., None]
+
+    def gap(log_step: Array) -> Array:
+        return np.log(4 * n.ravel() * _distances(family, theta, np.exp(log_step)))
+
+    # The secant rule, on logs in which the distance is nearly straight.
+    old = np.minimum(-np.log(n.ravel()) / 2, widest)
+    old_gap, steepness = gap(old), 2.0
+    for _ in range(40):
+        new = np.clip(old - np.clip(old_gap / steepness, -50, 5), -600, widest)
+        new_gap = gap(new)
+        with np.errstate(all="ignore"):
+            steepness = np.clip(
+                np.nan_to_num((new_gap - old_gap) / (new - old), nan=2.0), 0.05, 2.5
+            )
+        old, old_gap = new, new_gap
+        if not (abs(new_gap) > 1e-7).any():
+            break
+    demand = "be so large that the step lies within the range, and so small that floats can hold it"
+    enforce([Requirement("n", n.ravel(), abs(old_gap) < 1e-5, demand)])
+    return np.exp(-old).reshape(old.shape[:-1] + n.shape)

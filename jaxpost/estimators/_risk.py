@@ -1,0 +1,133 @@
+"""The risk of the posterior mean, by simulation."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import core
+
+from jaxpost import families, priors
+from jaxpost._arrays import Array, ArrayLike, as_key, broadcasting
+from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost.estimators._averages import Average
+from jaxpost.estimators._moments import Status
+from jaxpost.estimators._posterior import MAX_N, checked_data, refuse, summarise
+from jaxpost.estimators._sampling import sampler
+from jaxpost.estimators._singularities import one_point
+from jaxpost.files import exact_number, whole_number
+from jaxpost.numerics import slope
+from jaxpost.priors import AbstractPrior, as_scalar_prior
+from jaxpost.theory import fisher_information
+
+_PAGE = 2**20  # Of observations.
+_MAX_REPLICATES = 10**9
+# With fewer, the regression on the controls would make the standard error too small.
+_LEAST_TO_CONTROL = 1000
+_SMOOTH = families.Cauchy, families.Logistic
+
+
+class Risk(NamedTuple):
+    value: Any
+    """E|estimate − θ|^p."""
+    standard_error: Any
+    bias: Any
+    bias_standard_error: Any
+
+
+def pages(key: Any, n: int, replicates: int) -> Iterator[tuple[Array, int]]:
+    """A key and a number of samples, so few that memory is bounded."""
+    size = _PAGE // max(n, 16) + 1
+    for page, start in enumerate(range(0, replicates, size)):
+        yield jax.random.fold_in(key, page), min(size, replicates - start)
+
+
+def one_prior(prior: Any) -> Any:
+    if broadcast_batch_shapes(as_scalar_prior("prior", prior)):
+        raise ValueError("a simulation takes one prior, not a batch")
+    return prior
+
+
+@jax.jit
+def _controls(family: Any, z: Array, information: Array) -> tuple[Array, Array]:
+    """The observed information and the squared score, less their means."""
+    scores, bends = jax.jvp(lambda z: slope(family.log_shape, z), (z,), (jnp.ones_like(z),))
+    return bends.mean(axis=1) + information, z.shape[1] * scores.mean(axis=1) ** 2 - information
+
+
+def _risk(
+    key: Any,
+    family: Any,
+    prior: Any,
+    theta: float,
+    n: int,
+    replicates: int,
+    p: float,
+    is_reduced: bool,
+) -> list[float]:
+    # Pitman's estimate moves with θ, so it is simulated at 0, where floats are finest.
+    is_pitman = isinstance(family, families.AbstractLocation) and isinstance(prior, priors.Flat)
+    is_pitman &= not isinstance(family, families.UniformScale)
+    theta, is_reduced = 0.0 if is_pitman else theta, is_reduced and is_pitman and p == 2
+    is_controlled = is_reduced and isinstance(family, _SMOOTH) and replicates >= _LEAST_TO_CONTROL
+    information = fisher_information(family, theta) if is_controlled else None
+    draw, losses, errors = sampler(family, theta), Average(), Average()
+    for page, size in pages(key, n, replicates):
+        x = draw(page, (size, n))
+        mean, variance, status = summarise(checked_data(family, prior, x)[0])
+        refuse(status.min(), Status.VARIANCE if is_pitman and p >= 2 else Status.MEAN)
+        controls = _controls(family, x, information) if is_controlled else ()
+        losses.add(variance if is_reduced else abs(mean - theta) ** p, *controls)
+        errors.add(mean - theta)
+    loss, bias = losses.result(), errors.result()
+    return [loss.value, loss.standard_error, bias.value, bias.standard_error]
+
+
+@broadcasting
+def risk(
+    key: Any,
+    family: families.AbstractModel,
+    prior: AbstractPrior,
+    theta: ArrayLike,
+    n: ArrayLike,
+    replicates: ArrayLike,
+    *,
+    p: float = 2,
+    reduce_variance: bool = True,
+) -> Risk:
+    """E|estimate − θ|^p and the bias of `posterior_mean`, from `replicates` samples of size n.
+
+    It takes one family, prior and θ. The results have the shape of n.
+
+    Parameters
+    ----------
+    key
+        A JAX key or an integer.
+    reduce_variance
+        For a location family, `Flat` and p = 2, average the posterior variance, which has the same
+        mean as the squared error; and for Cauchy and logistic data, use control variates too.
+    """
+    (family, theta), prior, sizes = one_point(family, theta), one_prior(prior), np.array(n, object)
+    replicates, power = (
+        whole_number("replicates", replicates, 2, _MAX_REPLICATES),
+        float(exact_number("p", p)),
+    )
+    if power <= 0:
+        raise ValueError(f"p must be positive, but it is {p}")
+    listed = [whole_number("n", size, 1, MAX_N) for size in sizes.flat]
+    with core.eval_context():
+        rows = [
+            _risk(
+                jax.random.fold_in(as_key(key), size),
+                family,
+                prior,
+                theta,
+                size,
+                replicates,
+                power,
+                reduce_variance,
+            )
+            for size in listed
+        ]
+    return Risk(*(x.reshape(sizes.shape)[()] for x in np.reshape(rows, (-1, 4)).T))

@@ -1,0 +1,161 @@
+import jax
+import jax.numpy as jnp
+import mpmath as mp
+import numpy as np
+import pytest
+from oracles import reference
+from scipy import integrate, optimize, special
+
+from jaxpost import estimators, families, priors
+from jaxpost.estimators import _tuned
+from jaxpost.estimators._moments import moments
+from jaxpost.estimators._posterior import checked_data, each_sample
+from jaxpost.expectation import Cellwise
+
+FLAT, CAUCHY, KNOWN = priors.Flat(), families.Cauchy(), reference("estimators")
+
+
+def cauchy_pitman(x):
+    """By residues, which needs many digits."""
+    with mp.workdps(200):
+        x = [mp.mpf(v) for v in x]
+        weights = [(1 / mp.fprod((a - b) * (a - b + 2j) for b in x if b != a)).real for a in x]
+        return float(mp.fdot(x, weights) / mp.fsum(weights))
+
+
+def power_law(alpha, point=0.0):
+    return families.Location(
+        lambda z: alpha * jnp.log(abs(z - point)) - (z - point) ** 2 / 2, [point]
+    )
+
+
+def test_the_reference_samples():
+    for name, family in ("cauchy", CAUCHY), ("laplace", families.Laplace()):
+        for case in KNOWN[f"pitman_{name}_cases"]["value"]:
+            got = estimators.posterior_mean(family, FLAT, case["x"])
+            assert got == pytest.approx(case["estimate"], abs=1e-12)
+    for case in KNOWN["singular_posterior_mean_cases"]["value"]:
+        for point in 0.0, 0.75:
+            got = estimators.posterior_mean(power_law(case["alpha"], point), FLAT, case["x"])
+            assert got + point == pytest.approx(case["estimate"], abs=1e-9)
+
+
+@pytest.mark.parametrize("n", [2, 7, 40, 64])
+def test_cauchy_samples_in_clusters_and_far_from_zero(n, rng):
+    x = rng.standard_cauchy((12, n))
+    x[4:, : n // 2] += 10 ** rng.uniform(0.5, 7, (8, 1))
+    x[::3] += 1e6
+    got, spread = estimators.summary(CAUCHY, FLAT, x)
+    errors = abs(got - np.array([cauchy_pitman(row) for row in x]))
+    np.testing.assert_array_less(errors, 1e-9 * np.maximum(spread, 1))
+
+
+def test_the_tuned_kernels_agree_with_the_general_method(rng):
+    for family, kernel, n in (CAUCHY, _tuned.cauchy, 33), (families.Laplace(), _tuned.laplace, 60):
+        x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-1, 0.5, (300, 1))
+        got, expected = (
+            kernel(x),
+            each_sample(Cellwise(moments, (4,)), checked_data(family, FLAT, x)[0]),
+        )
+        taken = ~np.isnan(got[:, 0])
+        assert taken.mean() > 0.3
+        np.testing.assert_allclose(got[taken], expected[taken, 1:3], rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize("n", [1, 50, pytest.param(10**5, marks=pytest.mark.slow)])
+def test_jumps_have_closed_forms(n, rng):
+    x = 1000 + rng.random((3, n))
+    low, high = x.min(axis=1), x.max(axis=1)
+    got = estimators.summary(families.UniformLocation(), FLAT, x)
+    np.testing.assert_allclose(got, [(low + high) / 2, (1 - high + low) / 12**0.5], 1e-9, 1e-12)
+    got = estimators.summary(families.ShiftedGamma(1), FLAT, x)
+    np.testing.assert_allclose([low - got[0], got[1]], 1 / n, 1e-9, 1e-12)
+
+
+def test_moments_that_do_not_exist():
+    family = families.UniformScale()
+    assert estimators.summary(family, FLAT, [1, 3, 2]) == (pytest.approx(6, rel=1e-10), np.inf)
+    for call, x, message in [
+        (estimators.posterior_mean, [3], "improper"),
+        (estimators.posterior_mean, [1, 3], "mean does not exist"),
+        (estimators.posterior_variance, [1, 3, 2], "variance is infinite"),
+        (estimators.posterior_mean, [1, -3, 2], "impossible"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call(family, FLAT, x)
+    with pytest.raises(ValueError, match=r"impossible .* at index \[1\]"):
+        estimators.posterior_mean(families.UniformLocation(), FLAT, [[0, 0.9], [0, 1.1]])
+    with pytest.raises(ValueError, match="tied data meet at a pole"):
+        estimators.posterior_mean(power_law(-0.5), FLAT, [0, 0.1, -0.2, 30, 30])
+
+
+def test_two_levels_with_a_prior(rng):
+    x = np.sort(rng.random(40))
+    edges, family, prior = np.r_[0, x, 1], families.TwoLevel(3, 1), priors.Beta(2, 5)
+
+    def moment(k):
+        def piece(i):
+            return integrate.quad(
+                lambda t: t ** (k + 1) * (1 - t) ** 4 * 3.0**i / (1 + 2 * t) ** 40,
+                *edges[i : i + 2],
+                epsabs=0,
+            )[0]
+
+        return sum(map(piece, range(41)))
+
+    assert estimators.posterior_mean(family, prior, x) == pytest.approx(
+        moment(1) / moment(0), rel=1e-10
+    )
+    density = estimators.posterior_density(family, prior, x, [0.5, 2])
+    expected = 0.5**5 * 3.0 ** (x <= 0.5).sum() / 2**40 / moment(0)
+    np.testing.assert_allclose(density, [expected, 0], rtol=1e-10)
+
+
+def test_an_exponential_family_with_an_improper_density(rng):
+    x, jeffreys = rng.exponential(1, (4, 30)), priors.Density(lambda t: -jnp.log(t), 0, np.inf)
+    got = estimators.summary(families.Exponential(), jeffreys, x)
+    np.testing.assert_allclose(got, np.outer([30, 30**0.5], 1 / x.sum(axis=1)), rtol=1e-10)
+
+
+def test_atoms(rng):
+    x, atoms = rng.standard_cauchy(9), np.array([-1, 0.5, 3])
+    weights = special.softmax(np.log([1, 2, 3]) - np.log1p((x - atoms[:, None]) ** 2).sum(axis=1))
+    prior = priors.Discrete(atoms, [1, 2, 3])
+    assert estimators.posterior_mean(CAUCHY, prior, x) == pytest.approx(weights @ atoms, rel=1e-12)
+    np.testing.assert_allclose(
+        estimators.posterior_density(CAUCHY, prior, x, atoms), weights, 1e-12
+    )
+
+
+def test_the_maximum_likelihood_estimate_and_theorem_1(rng):
+    x = np.array([-20, -19.5, -19, 20, 20.7, 21.5])
+    root = optimize.brentq(lambda t: ((x - t) / (1 + (x - t) ** 2)).sum(), -20, -19, xtol=1e-14)
+    assert estimators.maximum_likelihood(CAUCHY, x) == pytest.approx(root, abs=1e-12)
+    assert estimators.maximum_likelihood(families.ShiftedGamma(1), x) == -20
+    with pytest.raises(ValueError, match="a pole"):
+        estimators.maximum_likelihood(families.ShiftedGamma(0.5), x)
+
+    gaps = []
+    for n in 8, 64:
+        x = rng.standard_cauchy((100, n))
+        gap = estimators.posterior_mean(CAUCHY, FLAT, x) - estimators.maximum_likelihood(CAUCHY, x)
+        gaps.append(n**0.5 * np.median(abs(gap)))
+    assert gaps[1] < gaps[0] / 3
+
+
+def test_the_rescaled_density():
+    x, u = 2 + np.linspace(0.01, 3, 50), np.array([-1, 0.4, 0.6])
+    got = estimators.rescaled_density(families.ShiftedGamma(1), FLAT, x, 2, u)
+    np.testing.assert_allclose(got, np.exp(u - 0.5) * (u < 0.5), rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_under_tracing():
+    def estimate(x):
+        return estimators.posterior_mean(families.ShiftedGamma(1), FLAT, x)
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(estimate)))(
+        np.array([[3, 1.0], [1, np.nan]])
+    )
+    np.testing.assert_allclose(values, [0.5, np.nan])
+    np.testing.assert_allclose(slopes[0], [0, 1], atol=1e-9)
