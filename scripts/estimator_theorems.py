@@ -96,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=400, help="samples for each figure")
     count = parser.parse_args().replicates
-    for table in limit_laws(500, count), expansions(100, 25 * count), both_papers(500, count):
+    for table in limit_laws(300, count), expansions(100, 25 * count), both_papers(500, count):
         for line in table:
             print(line, flush=True)
 

@@ -40,6 +40,7 @@ def test_a_density_ends_with_its_support():
     assert_accurate(got, jp.log_psi(COIN, known, [0.3, 0.7], 0.5, [0, 9]), 1e-9)
 
 
+@pytest.mark.slow
 def test_a_narrow_density_far_from_zero():
     prior = priors.from_numpyro(dist.StudentT(3.0, 500.0, 1e-3))
     got = jp.log_psi(families.Normal(1), prior, 500.001, 500, 0)

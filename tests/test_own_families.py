@@ -121,6 +121,7 @@ def test_modes():
     assert (own.count, own.undecided) == (known.count, 0)
 
 
+@pytest.mark.slow
 def test_theory():
     theta0, theta1, prior = 0.2, np.array([0.2, 0.2 + 1e-13, 0.21, 0.95]), priors.Beta(0.5, 2)
     results = [

@@ -124,6 +124,7 @@ def test_an_improper_density_is_an_error(a, b):
         jp.log_psi(BERNOULLI, beta_as_density(a, b), 0.3, 0.4, 5)
 
 
+@pytest.mark.slow
 def test_gradients_reach_what_a_density_closes_over():
     def of_density(mu):
         prior = priors.Density(lambda t: -((t - mu) ** 2) / 2, -np.inf, np.inf)
@@ -138,6 +139,7 @@ def test_gradients_reach_what_a_density_closes_over():
 
 
 @pytest.mark.parametrize("family", [families.Poisson(), families.Exponential()])
+@pytest.mark.slow
 def test_a_beta_prior_of_1e15_without_conjugacy(family):
     # Beta(a, b) is Gamma(a, b) to within a²/b.
     got = jp.log_psi(family, priors.Beta(2, 1e15), 1e-15, 2e-15, SIZES[:5])

@@ -3,7 +3,9 @@ import sys
 
 import benchmark
 import benchmark_design
+import benchmark_estimators
 import benchmark_scan
+import estimator_theorems
 import figures
 import pytest
 from matplotlib import image
@@ -17,6 +19,7 @@ def test_the_benchmarks_own_reference():
     assert_accurate(benchmark.defining_sum(*problem), ball_log_psi("bernoulli", *problem))
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_checks_its_answers():
     cells = benchmark.headline(count=40, n_max=20, grid=False, repeats=1, seed=0).split(" | ")
     assert cells[0] == "| 40 problems, n ≤ 20"
@@ -30,8 +33,15 @@ def test_the_figures_and_the_claims(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out in (ROOT / "docs" / "paper.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_design_benchmark_runs_and_checks_its_answers():
     assert len(benchmark_design.rows(2, is_truncated=True, seed=0)) == 3
+
+
+@pytest.mark.slow
+def test_the_estimator_scripts():
+    assert benchmark_estimators.cauchy(400, seed=0).count("|") == 5
+    assert "| C₁: Cauchy | 5.0000 |" in "".join(estimator_theorems.expansions(40, 50))
 
 
 def test_the_scan_benchmark_states_a_scan_and_its_batch():

@@ -81,7 +81,7 @@ def _range(low: float, high: float) -> str:
 
 
 def _summary(result: Table, goal: Table, factor: float, statistic: str) -> list[str]:
-    power, first = f"{float(goal['power']):.10g}", result["first_crossing"]
+    power, first = f"{float(goal['power']):.15g}", result["first_crossing"]
     chance = f"P(Bayes factor >= {factor:.10g}) = {result['probability']:.6g}"
     lines = []
     if first not in (None, result["n"]):
@@ -96,9 +96,9 @@ def _summary(result: Table, goal: Table, factor: float, statistic: str) -> list[
     ranges = " or ".join(_range(*run) for run in result["critical"])
     return [
         f"n = {result['n']}",
-        f"There {chance}, and it is at least {power} at the next {goal['lookahead']} sizes too.",
+        f"There {chance}, and is at least {power} up to n = {result['n'] + goal['lookahead']}.",
         *lines,
-        f"The evidence is enough if the {statistic} of the {result['n']} observations is {ranges}.",
+        f"The evidence is enough if the {statistic} of the observations is {ranges}.",
     ]
 
 

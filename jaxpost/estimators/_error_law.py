@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost._arrays import EPSILON, Array
 from jaxpost.families import AbstractLocation, Location, Space
 from jaxpost.numerics import Split
 
@@ -30,12 +30,21 @@ class ErrorLaw(NamedTuple):
     @staticmethod
     def of(family: AbstractLocation) -> "ErrorLaw":
         points = jnp.sort(jnp.asarray(family.singularities()))
-        nearest = lax.stop_gradient(2.0**-27 * jnp.abs(points) + 1e-290)
-        probes = points[:, None] + nearest[:, None] * _SIDES * np.array([1.0, 4.0])[:, None, None]
-        near, far = family.log_shape(probes)
-        reach = probes - points[:, None]
-        powers = jnp.nan_to_num((far - near) / jnp.log(reach[1] / reach[0]), posinf=0.0, neginf=0.0)
-        is_empty = near == -jnp.inf
+        ulp = lax.stop_gradient(EPSILON * jnp.abs(points) + 1e-298)
+        probes = (
+            points[:, None]
+            + (ulp[:, None] * _SIDES) * 2.0 ** np.array([25, 27, 33, 35])[:, None, None]
+        )
+        logs, reaches = family.log_shape(probes), jnp.log(jnp.abs(probes - points[:, None]))
+        powers, later = (logs[1::2] - logs[::2]) / (reaches[1::2] - reaches[::2])
+        # A pole or a zero follows one power, which carries it to where floats are too coarse.
+        powers = jnp.where((jnp.abs(later - powers) < 0.01 * jnp.abs(powers)), powers, 0.0)
+        nearest = jnp.where((powers != 0).any(axis=1), 2.0**25, 2.0) * ulp
+        # A formula such as |z − 1/2| < 1/2 cannot see a much smaller distance from 0.
+        is_empty = (
+            family.log_shape(points[:, None] + 1e-13 * (1 + jnp.abs(points[:, None])) * _SIDES)
+            == -jnp.inf
+        )
         low = jnp.where(is_empty[0, 0], points[0], -jnp.inf) if len(points) else -jnp.inf
         high = jnp.where(is_empty[-1, 1], points[-1], jnp.inf) if len(points) else jnp.inf
         centre, scale = _bulk(family, points) if isinstance(family, Location) else (0.0, 1.0)
@@ -57,7 +66,7 @@ class ErrorLaw(NamedTuple):
         is_near = jnp.abs(gap) < nearest
         z = point + jnp.where(is_near, jnp.where(gap < 0, -nearest, nearest), gap)
         power = jnp.where(is_near, jnp.where(gap < 0, left, right), 0.0)
-        stretch = jnp.where(jnp.abs(power) > 1e-5, jnp.abs(gap / (z - point)), 1.0)
+        stretch = jnp.where(power != 0, jnp.abs(gap / (z - point)), 1.0)
         return self.family.log_shape(z) + power * jnp.log(stretch)
 
 

@@ -11,12 +11,18 @@ from jaxpost._arrays import EPSILON, Array
 from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._likelihood import Likelihood, Sample, likelihood_of
 from jaxpost.estimators._march import Run, Terrain
-from jaxpost.numerics import Domain, Node, Scaled, Split, integrate_interval
+from jaxpost.numerics import (
+    GAUSS,
+    TANH_SINH,
+    Domain,
+    FixedRule,
+    Node,
+    Scaled,
+    Split,
+    integrate_interval,
+)
 
 _NEGLIGIBLE = 40.0
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
-_TAIL = np.polynomial.legendre.legvander(_NODES, 15).T[-2:] * _WEIGHTS * 15
-_NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 _ORDERS = np.arange(3)[:, None]
 _FAR_LOGS = np.array([240.0, 300.0])
 
@@ -72,11 +78,16 @@ def moments(sample: Sample, _: int = 0) -> Array:
         shift = theta.minus(centre) / unit
         return jnp.stack([jnp.ones_like(shift), shift, shift * shift]) * (order >= _ORDERS)
 
+    def reach_of(run: Run) -> Array:
+        """The distance from the centre to the farther finite end, in units."""
+        ends = jnp.abs(jnp.stack([run.low, run.high]) - centre) / unit
+        return lax.stop_gradient(1 + jnp.where(ends < jnp.inf, ends, 0.0).max())
+
     def by_panels(run: Run) -> Scaled:
         def integrand(node: Node) -> Scaled:
-            # The highest moment steers, so that its tail is followed to the end.
+            # Far out the highest moment steers, so that its tail is followed to the end.
             terms = powers(node.from_end)
-            size = lax.stop_gradient(1 + jnp.abs(terms[order.astype(int)]))
+            size = lax.stop_gradient(1 + jnp.abs(terms[order.astype(int)]) / reach_of(run) ** order)
             return Scaled(
                 terrain.log(node.from_end) + jnp.log(size), jnp.vstack([size, terms]) / size
             )
@@ -85,32 +96,34 @@ def moments(sample: Sample, _: int = 0) -> Array:
         found = integrate_interval(integrand, domain, tolerance=tolerance + 1e-11, channels=4)
         return Scaled(found.log, found.factor[1:])
 
+    def by_rule(rule: FixedRule, run: Run, known: Array) -> tuple[Scaled, Array]:
+        """The moments over a run, and whether their error is negligible beside the `known` mass."""
+        length, nodes = run.high - run.low, rule.nodes(run.low, run.high)
+        logs = terrain.log(nodes)
+        top, size = lax.stop_gradient((logs.max(), length))
+        values = Scaled(logs).relative_to(top)
+        area = Scaled(top + jnp.log(size), length / size * (powers(nodes) * values) @ rule.weights)
+        mass = jnp.maximum(area.factor[0], jnp.exp(known - area.log) / reach_of(run) ** 2)
+        is_fine = jnp.abs(rule.checks @ values).max() < 100 * tolerance * mass
+        return area, is_fine & (run.top < top + 1) & jnp.isfinite(top)
+
     def visit(total: Scaled, run: Run) -> tuple[Array, Scaled]:
         length, known = run.high - run.low, lax.stop_gradient(total[0].to_log())
-        is_plain = (length < jnp.inf) & ~(
-            (belief.points > run.low) & (belief.points < run.high)
-        ).any()
-        reach = jnp.maximum(jnp.abs(run.low - centre), jnp.abs(run.high - centre)) / unit
-        nodes = Split(
-            jnp.where(is_plain, run.low, centre), jnp.where(is_plain, length, 0.0) * _NODES
-        )
-        logs = terrain.log(nodes)
-        top = lax.stop_gradient(logs.max())
-        weight = jnp.maximum(run.ceiling, top) + jnp.log(length) + 2 * jnp.log1p(reach)
-        is_faint = is_plain & ~(weight > known - _NEGLIGIBLE) & ~jnp.isnan(top)
+        has_point = ((belief.points > run.low) & (belief.points < run.high)).any()
+        is_plain = (length < jnp.inf) & ~has_point
+        area, is_resolved = by_rule(GAUSS, run, known)
+        weight = jnp.maximum(run.ceiling + jnp.log(length), area.log) + 2 * jnp.log(reach_of(run))
+        is_faint = is_plain & (weight <= known - _NEGLIGIBLE)
+        is_resolved &= is_plain & (run.is_single | (not likelihood.is_rough))
 
-        values = Scaled(logs).relative_to(top)
-        area = Scaled(
-            top + jnp.log(lax.stop_gradient(length)),
-            length / lax.stop_gradient(length) * (powers(nodes) * values) @ _WEIGHTS,
-        )
-        share = jnp.exp(jnp.maximum(known - area.log - 2 * jnp.log1p(reach), 0.0))
-        is_resolved = (jnp.abs(_TAIL @ values).max() < 100 * tolerance * share) & (
-            run.top < top + 1
-        )
-        is_resolved &= is_plain & (run.is_single | (not likelihood.is_rough)) & (top > -jnp.inf)
+        def one_gap() -> Scaled:
+            if not likelihood.is_rough:
+                return total.plus(by_panels(run))
+            area, is_fine = by_rule(TANH_SINH, run, known)
+            return total.plus(lax.cond(is_fine & is_plain, lambda: area, lambda: by_panels(run)))
+
         case = jnp.select([is_faint, is_resolved, run.is_single], [0, 1, 2], 0)
-        branches = lambda: total, lambda: total.plus(area), lambda: total.plus(by_panels(run))
+        branches = lambda: total, lambda: total.plus(area), one_gap
         return is_faint | is_resolved | run.is_single, lax.switch(case, branches)
 
     total = Scaled(jnp.array(-jnp.inf), jnp.zeros(3))

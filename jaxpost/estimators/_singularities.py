@@ -130,9 +130,12 @@ def log_mass(family: AbstractLocation) -> float:
 
 def _side(family: AbstractLocation, point: float, sign: int, log_area: float) -> Side:
     """From the density's slope at two tiny distances, in which no constant cancels."""
-    distances = abs(point) * 2.0 ** np.array([-46, -38]) if point else np.array([1e-100, 1e-80])
-    places = point + sign * distances
-    distances, (logs, scores) = abs(places - point), np.asarray(_logs_and_slopes(family, places))
+    coarse = point + sign * (abs(point) or 1.0) * 2.0 ** np.array([-46, -38])
+    fine = coarse if point else sign * np.array([1e-100, 1e-80])
+    readings = [(abs(z - point), *np.asarray(_logs_and_slopes(family, z))) for z in (fine, coarse)]
+    # A formula such as |z − 1/2| < 1/2 cannot see so small a distance from 0.
+    is_seen = np.isfinite(readings[0][1]).all() and np.isfinite(readings[1][1]).all()
+    distances, logs, scores = readings[not is_seen]
     if logs[0] == -np.inf:
         return Side(0.0, 0.0, math.inf)
     # The density's own power, if it is a pure one.
@@ -141,7 +144,7 @@ def _side(family: AbstractLocation, point: float, sign: int, log_area: float) ->
         return Side(math.exp(logs[0] - log_area), 0.0, math.inf)
     power = float(np.diff(logs + np.log(abs(shares)))[0] / np.diff(np.log(distances))[0])
     is_pure = abs(shares[0] - power) < 0.01 * abs(power)
-    power = round(shares[0] if is_pure else power, 3 if point and not is_pure else 9)
+    power = round(shares[0] if is_pure else power, 9 if is_pure or distances[0] < 1e-99 else 3)
     if power == 0:
         raise ValueError(f"the density is no power of the distance from {point}; see rate")
     share = 1.0 if is_pure else shares[0] / power

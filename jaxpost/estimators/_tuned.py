@@ -12,7 +12,7 @@ from jaxpost.numerics import log
 
 _BLOCK = 16
 _CAUCHY_SIZES = range(32, 3000)
-_NODES = 0.6 * np.arange(-23.5, 24)  # In standard deviations.
+_NODES = 0.5 * np.arange(-27.5, 28)  # In standard deviations.
 _CELLS = _NODES[-1] * np.array([1, 1.12, 1.3, 1.6, 2.2, 3.5, 7, 25, 1e100])
 _PLACES = (
     np.hstack([_NODES, -_CELLS[1:], _CELLS[:-1]]),
@@ -57,7 +57,7 @@ def cauchy(x: np.ndarray) -> np.ndarray:
             1e3 + 2 * abs(centred[:n, : len(rows)]).max(axis=0)[:, None] / deviation,
         )
         beyond = (np.exp(ceilings) * far * far * far).sum(axis=1)
-        is_sure = (beyond < 1e-10) & (abs(ripple) < 3e-4 * mass) & (logs.min(axis=1) > -np.inf)
+        is_sure = (beyond < 1e-10) & (abs(ripple) < 2e-6 * mass) & (logs.min(axis=1) > -np.inf)
         found = (
             median + deviation * first / mass,
             deviation**2 * (second / mass - (first / mass) ** 2),

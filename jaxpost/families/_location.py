@@ -162,7 +162,7 @@ class Location(AbstractLocation):
     log_density
         A JAX function from a number to a number, which is −∞ outside the support.
     singular_points
-        Where it has a pole, a zero, a jump, a cusp or a kink. The ends of the support are among them.
+        Where it has a pole, a zero, a jump, a cusp or a kink, and the ends of its support.
     sample
         From a JAX key and a shape to draws of x − θ. By default they come by inversion.
     """

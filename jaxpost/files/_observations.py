@@ -86,7 +86,8 @@ def _read(path: Path, column: str | None) -> np.ndarray:
         widths = {len(cells) for _, cells in rows}
         if names and max(widths) > len(names):
             raise ValueError(
-                f"its titles number {len(names)}, but a line has {max(widths)} cells; if a comma marks decimals, use points"
+                f"its titles number {len(names)}, but a line has {max(widths)} cells; "
+                "if a comma marks decimals, use points"
             )
         index = _choose(names, max(len(names), *widths), column)
         cells = [(line, row[index] if index < len(row) else "") for line, row in rows]

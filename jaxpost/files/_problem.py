@@ -98,7 +98,7 @@ class ProblemFile(NamedTuple):
 
 def _expand(role: str, text: str) -> Table:
     """The table that a short form such as "beta:7,1" stands for."""
-    kind, _, listed = text.partition(":")
+    kind, _, listed = re.sub(r"\s*\((.*)\)\s*$", r":\1", text).partition(":")
     check_name(fold_name(kind), role, _KINDS[role])
     names = list(inspect.signature(_KINDS[role][fold_name(kind)]).parameters)
     if {"weights", "prior"} & set(names):

@@ -1,10 +1,14 @@
 """Two rival hypotheses, a truth, and the Bayes factor that counts as enough evidence."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
@@ -19,8 +23,10 @@ from jaxpost.law._experiment import (
     point_or_prior,
 )
 from jaxpost.law._hypotheses import Rival
+from jaxpost.law._predictive import as_measure
 
 MOST_CUTS = 16
+_SPREADS, _EVEN = (-3.0, -1.0, 0.0, 1.0, 3.0), np.linspace(0, 1, 65)
 
 
 class Outlook(NamedTuple):
@@ -34,8 +40,37 @@ class Outlook(NamedTuple):
     """Along a last axis, where the evidence starts or stops being enough; padded with ∞."""
 
 
+def _extreme(case: Case, _: int = 0) -> Array:
+    """1 if the factor is the top of the ratio of the rivals' densities, −1 if its bottom, else 0.
+
+    A Bayes factor is a mean of that ratio, so it comes within rounding of either but is no tie.
+    """
+    experiment = case.experiment
+    assert isinstance(experiment.hypothesis, Rival)
+    family, beliefs = experiment.family, (experiment.hypothesis.belief, experiment.prior)
+    rivals = [as_measure(family, belief) for belief in lax.stop_gradient(beliefs)]
+    atoms = jnp.hstack([x.atoms for x in rivals])
+    marks = jnp.sort(
+        jnp.hstack([*(x.landmarks(_SPREADS) for x in rivals), family.space.spread(_EVEN)])
+    )
+    thetas = jnp.append(atoms, (marks[1:] + marks[:-1]) / 2)
+    first, second = (jax.vmap(x.target)(thetas) for x in rivals)
+    ratios = (first.prior / second.prior).to_log()
+    ratios = jnp.where(
+        first.is_atom == second.is_atom, ratios, jnp.where(first.is_atom, jnp.inf, -jnp.inf)
+    )
+    gaps = jnp.where(
+        family.space.interior.contains(thetas), ratios - jnp.log(case.argument), jnp.nan
+    )
+    is_top, is_bottom = (jnp.abs(f(gaps)) < experiment.accuracy for f in (jnp.nanmax, jnp.nanmin))
+    # Data can rule out an atom on an end outright, and then the ratio is reached.
+    return (1.0 * is_top - is_bottom) * family.space.interior.contains(atoms).all()
+
+
 def _outlook(case: Case, order: int) -> Array:
     trial, threshold = Trial.of(case, ties=1.0), jnp.log(case.argument)
+    extreme = lax.stop_gradient(_extreme(case))
+    threshold = jnp.where(extreme == 0, threshold, extreme * jnp.inf)
     found, crossings = trial.cross(trial.survey(), threshold)
     chance = jnp.minimum(trial.chances(crossings, threshold, order).to_float()[1], 1.0)
     chance = jnp.where(case.n > 0, chance, case.argument <= 1) + trial.guard
@@ -81,6 +116,11 @@ class Design(eqx.Module):
         for name, belief in zip(("hypothesis", "alternative", "truth"), self.beliefs, strict=True):
             yield from belief_requirements(name, family, belief)
         yield positive("factor", self.factor)
+
+    def is_out_of_reach(self) -> Array:
+        """Whether the factor is one that the Bayes factor only tends to, from below."""
+        rivals = dataclasses.replace(self.experiment, truth=np.zeros(()))
+        return Cellwise(_extreme)(Case(rivals, np.zeros(()), self.factor)) > 0
 
     def outlook(self, n: Array) -> Outlook:
         """By the general method, for n that broadcast against the designs."""

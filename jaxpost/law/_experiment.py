@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, as_real, require_x64
+from jaxpost._arrays import EPSILON, Array, as_real, is_traced, require_x64
 from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
 from jaxpost._validation import Requirement, enforce
 from jaxpost.families import AbstractFamily, as_model
@@ -128,6 +128,11 @@ class Trial(NamedTuple):
     def guard(self) -> Array:
         return self.contrast.guard + guard_edges(self.family, self.truth)
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the truth has densities, all of them the library's own."""
+        return bool(self.truth.slabs) and self.tolerance < 1e-11
+
     def level(self, u: Array) -> Array:
         return self.contrast.level(self.n, Split(u))[0]
 
@@ -159,6 +164,15 @@ class Trial(NamedTuple):
     def chances(self, crossings: Crossings, threshold: Array, order: int) -> Scaled:
         """That the level is not above the threshold, and that it is."""
         totals = sum_between(self.family, self.truth, self.n, crossings.cuts, self.tolerance)
+        low, high = self.family.support(1.0)
+        if self.is_named and not is_traced(high) and high == jnp.inf and low == 0:
+            # A vague prior has data beyond the range of floats. They belong to the last stretch.
+            is_last, missing = (
+                jnp.arange(2) == (crossings.cuts < jnp.inf).sum() % 2,
+                1 - totals.sum().to_float(),
+            )
+            is_heavy = is_last & (missing > self.tolerance) & (totals.to_float() + missing > 1e-3)
+            totals = Scaled.of(totals.to_float() + missing).where(is_heavy, totals)
         totals = totals / self.checked(totals)
         if order and not self.family.lattice:
             totals = self._with_moving_cuts(totals, crossings.cuts, threshold, order)

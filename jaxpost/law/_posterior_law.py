@@ -49,8 +49,12 @@ def _tails(case: Case, order: int) -> Array:
 
 
 def _expectation(case: Case, _: int) -> Array:
-    trial, f = Trial.of(case, ties=-1.0), case.argument
+    trial, (function, of_log_odds) = Trial.of(case, ties=-1.0), case.argument
     contrast = trial.contrast
+
+    def f(level: Array) -> Array:
+        return function(jnp.where(of_log_odds, level, contrast.value(level)))
+
     # Between its turns the posterior is monotone, so a narrow peak or dip of it ends a piece.
     found = trial.cross(trial.survey(), jnp.array(jnp.nan))[0]
     is_inner = (jnp.arange(len(found.turns)) > 0) & (
@@ -60,7 +64,7 @@ def _expectation(case: Case, _: int) -> Array:
 
     def total(is_weighted: Array) -> Scaled:
         def weight(u: Split) -> Array:
-            return jnp.where(is_weighted, f(contrast.value(contrast.level(trial.n, u)[0])), 1.0)
+            return jnp.where(is_weighted, f(contrast.level(trial.n, u)[0]), 1.0)
 
         tolerance = max(trial.tolerance, trial.accuracy / 10)
         return sum_between(trial.family, trial.truth, trial.n, cuts, tolerance, weight)
@@ -68,7 +72,7 @@ def _expectation(case: Case, _: int) -> Array:
     totals = lax.map(total, jnp.array([False, True]))
     mean = (totals[1].sum() / trial.checked(totals[0])).to_float()
     mean = jnp.where(found.failed, jnp.nan, mean)
-    return jnp.where(case.n > 0, mean, f(contrast.value(contrast.prior_level))) + trial.guard
+    return jnp.where(case.n > 0, mean, f(contrast.prior_level)) + trial.guard
 
 
 class PosteriorLaw(eqx.Module):
@@ -114,12 +118,14 @@ class PosteriorLaw(eqx.Module):
         valid = enforce([Requirement("p", p, (p >= 0) & (p <= 1), "be within [0, 1]")])
         return self._each(Cellwise(quantile), p, valid, "the quantile")
 
-    def expect(self, f: Callable[[Array], Array]) -> jax.Array:
-        """E f(posterior), for a JAX function from a number to a number."""
-        hint = "f to be finite at the posteriors that occur, "
-        return self._each(
-            Cellwise(_expectation), Closure("f", f), np.True_, "the expectation", hint
-        )
+    def expect(self, f: Callable[[Array], Array], *, log_odds: bool = False) -> jax.Array:
+        """E f(posterior), for a JAX function from a number to a number.
+
+        With `log_odds`, f is given those, or the log of a density. They never round to an end.
+        """
+        hint = "f to be finite at the posteriors that occur (log_odds=True may help), "
+        argument = Closure("f", f), np.array(float(log_odds))
+        return self._each(Cellwise(_expectation), argument, np.True_, "the expectation", hint)
 
     def mean(self) -> jax.Array:
         """The expected posterior. For a point hypothesis and a point truth it is ψ(n)."""

@@ -19,6 +19,7 @@ NONE = -1.0
 _WINDOW = np.arange(16.0)
 _MOST_WINDOWS = 1500
 _TIE = 1e-11
+_BEST_TO = 1e-4
 
 
 class Goal(NamedTuple):
@@ -185,6 +186,22 @@ def update(progress: Progress, chosen: np.ndarray, new: Progress) -> None:
 def search(progress: Progress, design: Design, goal: Goal, exact_to: int) -> Progress:
     """Go on to the end. Every size up to `exact_to` has been read already."""
     progress = _repeat(_advance, lambda progress: progress.is_open(goal), progress, design, goal)
-    is_rough = (progress.n == NONE) & (progress.best > 0) & (progress.best_n > exact_to)
-    progress = progress._replace(stride=is_rough * (progress.best_n // 8 + 1))
+    if not design.experiment.family.lattice:
+        return _climbed(progress, design, goal)
+
+    # The best size seen may be on the wrong tooth, so the range is searched for a higher one.
+    def outdo(again: Progress, design: Design, goal: Goal) -> Progress:
+        higher = goal._replace(power=again.best * (1 + _BEST_TO), lookahead=goal.lookahead + np.inf)
+        return _advance(again, design, higher)._replace(run=0 * again.run)
+
+    xp, is_short = namespace(progress, design, goal), (progress.n == NONE) & (progress.best > 0)
+    again = Progress.at(xp.maximum(goal.n_min, exact_to + 1.0))
+    again = again._replace(best=progress.best, best_n=progress.best_n)
+    again = _repeat(outdo, lambda again: is_short & again.is_open(goal), again, design, goal)
+    return progress._replace(best=again.best, best_n=again.best_n)
+
+
+def _climbed(progress: Progress, design: Design, goal: Goal) -> Progress:
+    is_short = (progress.n == NONE) & (progress.best > 0)
+    progress = progress._replace(stride=is_short * (progress.best_n // 8 + 1))
     return _repeat(_climb, lambda progress: progress.stride > 0, progress, design, goal)

@@ -16,7 +16,7 @@ import numpy as np
 from jax import core, lax
 
 from jaxpost._arrays import Array, is_traced, namespace
-from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost._leaves import broadcast_batch_shapes, gathered
 from jaxpost.expectation import on_cpu, write_blocks
 from jaxpost.families import AbstractTrials
 from jaxpost.law._design import Design
@@ -73,12 +73,22 @@ def _least(design: Design) -> float:
     return max(map(least_reliable, design.beliefs[:2]))
 
 
+def _factors(design: Design, chosen: np.ndarray, tops: np.ndarray) -> np.ndarray:
+    """What the Bayes factors must exceed, given the largest that they come to."""
+    factors = np.broadcast_to(design.eased_factor, design.shape).flat[chosen]
+    if (near := np.flatnonzero(abs(tops / factors - 1) < 10 * design.experiment.accuracy)).size:
+        factors[near[gathered(design, chosen[near]).is_out_of_reach()]] *= 2
+    return factors
+
+
 def _descent(design: Design, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """For rising numbers of trials, from one row at the last."""
     beliefs, places = zip(*(distinct(x, design.shape, chosen) for x in design.beliefs), strict=True)
     tables = [rows(belief, sizes[-1]) for belief in beliefs]
-    factors = np.broadcast_to(design.eased_factor, design.shape).flat[chosen]
     pair = places[0] * len(tables[1]) + places[1]
+    _, firsts, shared = np.unique(pair, return_index=True, return_inverse=True)
+    tops = np.fmax.reduce(tables[0][places[0][firsts]] / tables[1][places[1][firsts]], axis=1)
+    factors = _factors(design, chosen, tops[shared])
     _, leaders, rules = np.unique(pair + 1j * factors, return_index=True, return_inverse=True)
     is_crossed = 2 * len(leaders) <= len(chosen) and len(leaders) * len(tables[2]) <= 4 * len(
         chosen
@@ -138,8 +148,8 @@ def probabilities(design: Design, chosen: np.ndarray, n: np.ndarray) -> np.ndarr
 def enough_counts(design: Design, index: int, n: int) -> np.ndarray | None:
     """For one design, whether each count gives enough evidence; None if that is out of range."""
     beliefs = (distinct(x, design.shape, np.array([index]))[0] for x in design.beliefs[:2])
-    factor = np.broadcast_to(design.eased_factor, design.shape).flat[index]
     with np.errstate(all="ignore"):
         hypothesis, alternative = (rows(x, n * _trials(design))[0] for x in beliefs)
+        factor = _factors(design, np.array([index]), np.fmax.reduce(hypothesis / alternative)[None])
         decisions = _decisions(hypothesis, alternative, factor, _least(design))
     return None if (decisions > 1).any() else decisions == 1

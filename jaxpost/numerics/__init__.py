@@ -1,6 +1,7 @@
 """Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
 
 from jaxpost.numerics._features import find_features, has_jump
+from jaxpost.numerics._fixed import GAUSS, TANH_SINH, FixedRule
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
@@ -21,9 +22,12 @@ from jaxpost.numerics._special import (
 )
 
 __all__ = [
+    "GAUSS",
     "MAX_DERIVATIVE_ORDER",
     "NEAR",
+    "TANH_SINH",
     "Domain",
+    "FixedRule",
     "Integrand",
     "Node",
     "Scaled",

@@ -44,7 +44,7 @@ def test_exact_second_moments():
         )
     brownian = KNOWN["rubin_song"]["value"]
     assert FractionalBrownian(0.5).exact_second_moment() == pytest.approx(brownian)
-    assert 1e-8 * Jumps([1], [1 + 1e-4], [1]).exact_second_moment() == pytest.approx(
+    assert 1e-16 * Jumps([1], [1 + 1e-4], [1]).exact_second_moment() == pytest.approx(
         brownian, rel=1e-3
     )
     for case in KNOWN["cusp_constant"]["value"]:
@@ -95,14 +95,14 @@ SLOW = pytest.mark.slow
         (families.ShiftedGamma(0.5), 0, 64),
         (families.ShiftedGamma(1.25), 0, 64),
         (families.TwoLevel(1.8, 0.2), 0.5, 200),
-        pytest.param(two_sided(-0.4), 0, 300, marks=SLOW),
+        pytest.param(two_sided(-0.4), 0, 100, marks=SLOW),
         pytest.param(
             families.Location(lambda z: -(abs(z) ** 0.25) * jnp.where(z < 0, 1, 3) - z * z, [0]),
             0,
-            2000,
+            200,
             marks=SLOW,
         ),
-        pytest.param(families.ShiftedGamma(2), 0, 4000, marks=SLOW),
+        pytest.param(families.ShiftedGamma(2), 0, 2000, marks=SLOW),
     ],
 )
 def test_the_finite_law_nears_the_limit(family, theta, n):

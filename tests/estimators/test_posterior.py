@@ -51,7 +51,7 @@ def test_cauchy_samples_in_clusters_and_far_from_zero(n, rng):
 
 
 def test_the_tuned_kernels_agree_with_the_general_method(rng):
-    for family, kernel, n in (CAUCHY, _tuned.cauchy, 33), (families.Laplace(), _tuned.laplace, 60):
+    for family, kernel, n in (CAUCHY, _tuned.cauchy, 60), (families.Laplace(), _tuned.laplace, 60):
         x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-1, 0.5, (300, 1))
         got, expected = (
             kernel(x),

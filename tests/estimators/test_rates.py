@@ -57,6 +57,12 @@ def test_both_routes_agree_on_every_kind(power, pure, beta, point):
         assert found.log_factor == (beta == 2)
 
 
+def test_the_strength_of_a_cusp_is_that_of_its_hellinger_distance():
+    family, step = singular(0.2, np.array(False)), 1e-12
+    expected = estimators.limit(family, 0).process.strength * step**1.4 / 4
+    assert estimators.hellinger(family, 0, step) == pytest.approx(expected, rel=0.02, abs=0)
+
+
 def test_a_moving_jump_and_a_regular_family():
     for family, exponent in (families.TwoLevel(3, 1), 1), (families.Poisson(), 0.5):
         assert estimators.rate(family, 0.5).exponent == by_rule(family, 0.5).exponent == exponent

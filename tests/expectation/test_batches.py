@@ -76,6 +76,7 @@ def test_jit_and_vmap_agree_with_eager_calls_and_mark_bad_elements(rng):
     assert_accurate(jax.vmap(curves)(atoms, weights, theta1, sizes), expected)
 
 
+@pytest.mark.slow
 def test_a_grid_under_jit_and_nested_vmap(rng):
     (atoms, weights, _), theta1 = problems(rng, 30), rng.uniform(0.1, 0.9, 25)
     inner = jax.vmap(lambda a, w, t: jnp.exp(curves(a, w, t, range(20))), (None, None, 0))

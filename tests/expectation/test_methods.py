@@ -63,7 +63,7 @@ def test_the_walk_with_conjugate_priors(rng, kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["bernoulli", "poisson"])
+@pytest.mark.parametrize("kind", ["bernoulli", pytest.param("poisson", marks=pytest.mark.slow)])
 def test_the_walk_with_spikes_and_slabs(rng, kind):
     spikes, slab = discrete(rng, kind, 2), priors.Gamma if kind == "poisson" else priors.Beta
     slabs = [slab(*draw(rng, "poisson", (PROBLEMS, 2)).T ** 2) for _ in range(2)]
@@ -185,7 +185,14 @@ def test_exponential_data_far_from_theta0(rate, theta1):
     assert_accurate(jp.log_psi(families.Exponential(), priors.Gamma(1, rate), 1, theta1, 1), exact)
 
 
-@pytest.mark.parametrize("kind", ["bernoulli", "geometric", "gamma"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "bernoulli",
+        pytest.param("geometric", marks=pytest.mark.slow),
+        pytest.param("gamma", marks=pytest.mark.slow),
+    ],
+)
 def test_tuned_gradients(rng, kind):
     n = np.array([0, 1, 2, 40, 255])
     if kind == "gamma":

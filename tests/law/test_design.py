@@ -74,6 +74,7 @@ def test_both_methods_on_a_grid(rng):
     np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-250)
 
 
+@pytest.mark.slow
 def test_truncated_betas_agree_with_quadrature(rng):
     a, b, low = *rng.uniform(0.3, 20, (2, 6)), np.array([0, 0, 0.1, 0.3, 0.5, 0.7])
     prior = priors.Truncated(priors.Beta(a, b), low, [0.2, 0.9, 1, 0.6, 1, 0.9])
@@ -91,6 +92,31 @@ def test_a_bayes_factor_on_the_threshold_counts():
     np.testing.assert_allclose(jp.evidence_probability(COIN, 0.3, 0.3, 0.5, [5, 5000], 1), 1)
 
 
+def test_a_bound_that_the_bayes_factor_only_tends_to_is_no_tie():
+    upper = priors.Truncated(UNIFORM, 0.5, 1)
+    got = jp.evidence_probability(COIN, upper, UNIFORM, 0.99, [40, 400], [2, 1.99])
+    np.testing.assert_allclose(got, [[0, 0], [1, 1]], atol=1e-9)
+    slab = priors.Normal(0, 1)
+    either = priors.Mixture([priors.Discrete([0.0], [1]), slab], [1, 1])
+    got = jp.evidence_probability(families.Normal(1), either, slab, 0.5, [100, 1000], 0.5)
+    np.testing.assert_array_equal(got, 1)
+
+
+@pytest.mark.slow
+def test_assurance_under_a_vague_prior():
+    vague, n = priors.Gamma(0.01, 0.01), [1, 10, 1000]
+    got = jp.evidence_probability(families.Exponential(), vague, 1, vague, n, 10)
+    np.testing.assert_allclose(got, [0.93403, 0.97637, 0.99738], atol=1e-5)
+
+
+def test_the_most_that_can_be_reached_is_on_the_right_tooth():
+    n = np.arange(1, 10**4)
+    chances = stats.poisson(n * 0.001).sf(np.ceil(1 + n * 0.002 / np.log(3)) - 1)
+    found = jp.sample_size(families.Poisson(), 0.003, 0.001, 0.001, 3, 0.8)
+    assert (found.best_n, found.probability) == (n[chances.argmax()], pytest.approx(chances.max()))
+
+
+@pytest.mark.slow
 def test_rivals_that_interleave_have_many_critical_runs():
     family, atoms = families.Binomial(50), np.linspace(0.1, 0.9, 8)
     spike_and_slab = priors.Mixture([priors.Discrete(atoms[1::2], [1] * 4), UNIFORM], [9, 1])

@@ -1,7 +1,6 @@
 import re
 
 import jax
-import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
@@ -40,7 +39,9 @@ def test_a_set_of_atoms_with_coin_tosses():
     law = jp.posterior_law(COIN, PRIOR, jp.Atoms([0.2, 0.5]), 0.4, 400)
     values, chances = counts_table(stats.binom, 400, [0, 2], stats.binom(400, 0.4))
     assert_matches_table(law, values, chances)
-    assert law.expect(jnp.log) == pytest.approx(np.log(values) @ chances, rel=1e-10)
+    assert law.expect(jax.nn.log_sigmoid, log_odds=True) == pytest.approx(
+        np.log(values) @ chances, rel=1e-10
+    )
 
     order, p = np.argsort(values), np.array([1e-100, 0.03, 0.5, 0.97])
     quantiles = law.quantile(p)
@@ -75,6 +76,7 @@ def test_an_interval_with_poisson_data_from_a_prior():
     assert_matches_table(law, *table)
 
 
+@pytest.mark.slow
 def test_a_density_with_geometric_data_whose_tail_is_a_power_law():
     law = jp.posterior_law(families.Geometric(), priors.Beta(2, 3), 0.3, priors.Beta(0.5, 2), 5)
     k = np.arange(3000)
@@ -111,6 +113,7 @@ def test_a_normal_density_far_into_both_tails():
     np.testing.assert_allclose(got, [[float(x), np.nan] for x in expected], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_an_interval_with_exponential_data_and_an_improper_prior():
     law = jp.posterior_law(families.Exponential(), priors.Flat(), jp.Interval(1, np.inf), 1.3, 7)
     q = np.array([1e-30, 0.2, 0.999])
