@@ -1,7 +1,7 @@
 """A prior as an estimator needs it: up to a factor, so that it may be improper."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._arrays import Array
 from jaxpost.families import AbstractModel
-from jaxpost.numerics import Scaled, find_features
-from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, Window
+from jaxpost.numerics import Node, Scaled, Split, find_features
+from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, IntegratedSlab, Window
 
 _SPREADS = -3.0, 0.0, 3.0
 
 
 class Belief(NamedTuple):
     log_density: Callable[[Array], Array]
+    log_near: Callable[[Split], Array]
+    """The same, but accurate however near θ is to a pole at its origin."""
     support: Window
     points: Array
     """Where the density is rough or has a peak. Some may be NaN."""
@@ -29,28 +31,42 @@ class Belief(NamedTuple):
         while isinstance(prior, priors.Truncated):
             prior, window = prior.prior, window.meet(Window(prior.low, prior.high))
         if isinstance(prior, priors.Flat):
-            return Belief(jnp.zeros_like, window, np.zeros(0))
+            return Belief(
+                jnp.zeros_like, lambda theta: jnp.zeros_like(theta.value), window, np.zeros(0)
+            )
         if isinstance(prior, priors.Density):
             window, listed = window.meet(prior.support()), prior.breakpoints
             found = find_features(
                 prior.log_density, jnp.asarray(window.low), jnp.asarray(window.high), listed
             )
-            return Belief(prior.log_density, window, jnp.append(listed, found))
+            return Belief(
+                prior.log_density, _near(prior.shape()), window, jnp.append(listed, found)
+            )
         if isinstance(prior, AbstractConjugate):
-            mean, width = prior.mean_and_width()
-            window, points = window.meet(prior.support()), mean + width * np.array(_SPREADS)
-            return Belief(lambda theta: prior.law(theta).density().to_log(), window, points)
+            (mean, width), window = prior.mean_and_width(), window.meet(prior.support())
+            near, points = _near(prior.shape_within(window)), mean + width * np.array(_SPREADS)
+            return Belief(lambda theta: near(Split(theta)), near, window, points)
 
         measure = prior.measure(family, window)
-        count = len(measure.atoms)
+        count, slabs = len(measure.atoms), cast(tuple[IntegratedSlab, ...], measure.slabs)
 
-        def log_density(theta: Array) -> Array:
+        def log_near(theta: Split) -> Array:
             parts = (
-                measure.weights[count + i] * x.density(theta) for i, x in enumerate(measure.slabs)
+                measure.weights[count + i] * x.density_near(theta) for i, x in enumerate(slabs)
             )
-            return sum(
-                parts, Scaled(jnp.full_like(theta, -jnp.inf), jnp.zeros_like(theta))
-            ).to_log()
+            zero = jnp.zeros_like(theta.value)
+            return sum(parts, Scaled(zero - jnp.inf, zero)).to_log()
 
-        points = measure.landmarks(_SPREADS)[count:]
-        return Belief(log_density, window, points, measure.atoms, measure.weights[:count].to_log())
+        points, log_weights = measure.landmarks(_SPREADS)[count:], measure.weights[:count].to_log()
+        return Belief(
+            lambda theta: log_near(Split(theta)),
+            log_near,
+            window,
+            points,
+            measure.atoms,
+            log_weights,
+        )
+
+
+def _near(shape: Callable[[Node], Scaled]) -> Callable[[Split], Array]:
+    return lambda theta: shape(Node(theta, theta)).to_log()

@@ -20,7 +20,7 @@ from jaxpost.estimators._posterior import model_requirements
 from jaxpost.estimators._singularities import checked_point
 from jaxpost.expectation import Cellwise
 from jaxpost.families import AbstractModel
-from jaxpost.numerics import Scaled
+from jaxpost.numerics import Scaled, slope
 from jaxpost.priors import AbstractPrior, as_scalar_prior
 from jaxpost.theory import fisher_information
 
@@ -97,6 +97,11 @@ def _expansion(point: _Point, _: int) -> Array:
         & (point.theta < belief.support.high)
         & jnp.isfinite(log_prior)
     )
+    sides = point.theta + (1e-9 * jnp.abs(point.theta) + 1e-100) * np.array([-1, 1])
+    left, right = slope(belief.log_density, sides)
+    is_level &= jnp.abs(right - left) <= 1e-6 * (1 + jnp.abs(tilt)) + 2 * jnp.abs(bend) * jnp.ptp(
+        sides
+    )
     is_level &= ~(belief.atoms == point.theta).any()
 
     # The slope in θ of E h is E h′ + E h·l′.
@@ -143,7 +148,10 @@ def expansion(family: AbstractModel, prior: AbstractPrior, theta: ArrayLike) -> 
         [
             Requirement("theta", theta, values[..., 3] == 1, smooth),
             Requirement(
-                "theta", theta, values[..., 4] == 1, "be where the prior has a positive density"
+                "theta",
+                theta,
+                values[..., 4] == 1,
+                "be where the prior has a smooth, positive density",
             ),
         ]
     )

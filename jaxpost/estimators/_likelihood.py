@@ -12,11 +12,19 @@ from jax import lax
 from jaxpost._arrays import Array, namespace
 from jaxpost._leaves import vector_field
 from jaxpost.estimators._error_law import ErrorLaw
-from jaxpost.families import AbstractFamily, AbstractJumping, AbstractLocation, Curved, UniformScale
-from jaxpost.numerics import Split
+from jaxpost.families import (
+    AbstractFamily,
+    AbstractJumping,
+    AbstractLocation,
+    Curved,
+    Location,
+    UniformScale,
+)
+from jaxpost.numerics import Split, find_features
 from jaxpost.priors import Window
 
 _CHUNK = 64
+_MOST_BUMPS = 8
 _SPREADS = np.arange(-8.0, 9.0)
 
 
@@ -75,7 +83,10 @@ def _of_location(sample: Sample) -> Likelihood:
     law, x = ErrorLaw.of(sample.family), sample.data
     support, is_rough = Window(x[-1] - law.high, x[0] - law.low), len(law.points) > 0
     points = x - (law.points[:, None] if is_rough else law.centre)
-    pole = 0.0
+    pole, bumps = 0.0, np.zeros(0)
+    if isinstance(sample.family, Location):  # A narrow second mode could lie between the nodes.
+        line = jnp.array(-jnp.inf), jnp.array(jnp.inf)
+        bumps = x - find_features(sample.family.log_shape, *line, law.points)[:_MOST_BUMPS, None]
     if is_rough:
         index = np.arange(len(x))
         starts = lax.cummax(jnp.where(jnp.append(True, x[1:] != x[:-1]), index, 0))
@@ -87,7 +98,12 @@ def _of_location(sample: Sample) -> Likelihood:
         )
         pole = (jnp.stack(sides) * ties * law.powers.T[..., None]).min()
     return Likelihood(
-        _summed(sample, x, law.log_at), points.ravel(), is_rough, support, law.scale, pole
+        _summed(sample, x, law.log_at),
+        jnp.append(points, bumps),
+        is_rough,
+        support,
+        law.scale,
+        pole,
     )
 
 

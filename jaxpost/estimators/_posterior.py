@@ -43,7 +43,8 @@ _HEAVY = "the posterior's tails are too heavy for so few observations"
 _CAUSES = {
     Status.IMPOSSIBLE: "the data are impossible for every theta that the prior allows",
     Status.IMPROPER: "the posterior is improper: its tails are heavy, or tied data meet at a pole",
-    Status.FAILED: "the posterior has no value: a density is NaN, or has an unlisted singularity",
+    Status.FAILED: "the posterior has no value: a log density is NaN, where outside its support "
+    "it must be -inf, or it has a singular point that is not listed",
     Status.MASS: f"the posterior mean does not exist: {_HEAVY}",
     Status.MEAN: f"the posterior variance is infinite: {_HEAVY}",
 }

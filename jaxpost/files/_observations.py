@@ -10,6 +10,9 @@ from jaxpost.files._table import check_name, number
 
 _MAX_BYTES = 2**27
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+# A spreadsheet's #N/A is no comment, and its sep=; line is no title.
+_SKIPPED = re.compile(r"\s*(#(?![A-Z]+(/[A0])?[!?]?\s*([,;\t]|$)).*|sep=.)?")
+_NO_TITLE = re.compile(r"[^a-z_]*\d.*|na|n/a|null|none|#.*", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -29,10 +32,8 @@ def _rows(path: Path) -> tuple[list[tuple[int, list[str]]], str]:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("the file is not UTF-8 text; save it as UTF-8") from None
-    lines = [
-        (i, line) for i, line in enumerate(text.splitlines(), 1) if line.strip()[:1] not in "#"
-    ]
-    bare = [re.sub(r'"[^"]*"', "", line).strip() for _, line in lines[:100]]
+    lines = [(i, x) for i, x in enumerate(text.splitlines(), 1) if not _SKIPPED.fullmatch(x)]
+    bare = [re.sub(r'"[^"]*"', "text", line).strip(" ") for _, line in lines[:100]]
     delimiter = next((d for d in "\t;," if any(d in line for line in bare)), " ")
     # A title such as "wait in days" is one cell if the numbers below it are.
     if (
@@ -46,7 +47,30 @@ def _rows(path: Path) -> tuple[list[tuple[int, list[str]]], str]:
         (i, next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)))
         for i, line in lines
     )
-    return [(i, [cell.strip() for cell in cells]) for i, cells in rows if any(cells)], delimiter
+    table = [(i, [cell.strip() for cell in cells]) for i, cells in rows]
+    # Spreadsheets save empty rows after the data. One amid the data is a missing value.
+    while table and not any(table[-1][1]):
+        table.pop()
+    return table, delimiter
+
+
+def _titles(rows: list[tuple[int, list[str]]], column: str | None) -> list[str]:
+    """Take them off the rows, if the first row holds titles."""
+    first = rows[0][1] if rows else []
+    is_named = (
+        column is not None
+        and column in first
+        and len(first) > 1
+        and not (column.isdigit() and int(column) <= len(first))
+    )
+    if not (is_named or (first[:1] == [""] and len(first) > 1)):
+        if any(map(_is_number, first)):
+            return []
+        if any(map(_NO_TITLE.fullmatch, first)):
+            raise ValueError(
+                f"its first line, {' '.join(first):.80}, is neither numbers nor titles"
+            )
+    return rows.pop(0)[1] if rows else []
 
 
 def _choose(names: list[str], width: int, column: str | None) -> int:
@@ -72,18 +96,15 @@ def _read(path: Path, column: str | None) -> np.ndarray:
     for _, cells in rows:
         while not cells[-1] and len(cells) > 1:
             cells.pop()
-    has_title = (
-        bool(rows) and not any(map(_is_number, rows[0][1])) and rows[0][1] not in (["NA"], ["N/A"])
-    )
-    names = rows.pop(0)[1] if has_title else []
-    if has_title and any(re.match(r"[+-]?\.?\d", name) for name in names):
-        raise ValueError(f"its first line, {' '.join(names):.80}, is neither numbers nor titles")
+    names = _titles(rows, column)
     if not rows:
         raise ValueError("the file holds no observations")
     if len(rows) == 1 and not names and column is None:
         cells = [(rows[0][0], cell) for cell in rows[0][1]]
     else:
         widths = {len(cells) for _, cells in rows}
+        if names and delimiter in " \t" and widths == {len(names) + 1}:
+            names.insert(0, "")  # R gives its row names no title.
         if names and max(widths) > len(names):
             raise ValueError(
                 f"its titles number {len(names)}, but a line has {max(widths)} cells; "
@@ -91,6 +112,12 @@ def _read(path: Path, column: str | None) -> np.ndarray:
             )
         index = _choose(names, max(len(names), *widths), column)
         cells = [(line, row[index] if index < len(row) else "") for line, row in rows]
+        first, *rest = (cell for _, cell in cells)
+        has_text = not names and not all(map(_is_number, rows[0][1]))
+        if has_text and first.isdigit() and rest and not any(map(str.isdigit, rest)):
+            raise ValueError(
+                f"{first} may be a title or an observation; if a title, choose it by name"
+            )
 
     commas = [cell for _, cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
     if commas and delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):

@@ -11,6 +11,7 @@ from jaxpost.priors._conjugate import AbstractConjugate, Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
 from jaxpost.priors._flat import Flat
+from jaxpost.priors._integrated import IntegratedSlab
 from jaxpost.priors._measure import Measure, nearest_atom
 from jaxpost.priors._mixture import Mixture
 from jaxpost.priors._numpyro import from_numpyro
@@ -27,6 +28,7 @@ __all__ = [
     "Discrete",
     "Flat",
     "Gamma",
+    "IntegratedSlab",
     "Measure",
     "Mixture",
     "MultivariateNormal",

@@ -39,19 +39,22 @@ class AbstractConjugate(AbstractContinuous):
         """The p for which the mass within a distance d of an end goes as d^p."""
         return ()
 
-    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
-        if window is None and self.is_conjugate(family):
-            return Measure.of_slab(_ConjugateSlab(self))
-        inside = self.support().meet(window)
+    def shape_within(self, inside: Window) -> "_KernelShape":
         mean, width = lax.stop_gradient(self.mean_and_width())
         # Measured from inside the window, the shape keeps its digits however far out that is.
         pivot = lax.stop_gradient(
             jnp.where(inside.low < inside.high, jnp.clip(mean, *inside), mean)
         )
-        slab = IntegratedSlab(_KernelShape(self.profile(pivot), width, self.end_powers()), inside)
+        return _KernelShape(self.profile(pivot), width, self.end_powers())
+
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
+        if window is None and self.is_conjugate(family):
+            return Measure.of_slab(_ConjugateSlab(self))
+        inside = self.support().meet(window)
+        slab = IntegratedSlab(shape := self.shape_within(inside), inside)
         if window is None:
             return Measure.of_slab(slab)
-        return Measure.of_slab(slab, slab.log_area + self.law(pivot).density().log)
+        return Measure.of_slab(slab, slab.log_area + self.law(shape.kernel.pivot).density().log)
 
 
 class _ConjugateSlab(AbstractConjugateSlab):

@@ -65,12 +65,15 @@ class Density(AbstractContinuous):
     def support(self) -> Window:
         return Window(self.low, self.high)
 
+    def shape(self) -> AbstractShape:
+        return _UserShape(self)
+
     def log_area(self) -> Array:
         """The log of the integral of exp(log_density): ∞ if it diverges."""
-        return IntegratedSlab(_UserShape(self), Window(*map(jnp.asarray, self.support()))).log_area
+        return IntegratedSlab(self.shape(), Window(*map(jnp.asarray, self.support()))).log_area
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
-        shape = _UserShape(self)
+        shape = self.shape()
         slab = IntegratedSlab(shape, self.support().meet(window))
         whole = slab if window is None else IntegratedSlab(shape, self.support())
         return Measure.of_slab(slab, slab.log_area - whole.log_area)

@@ -119,9 +119,12 @@ class IntegratedSlab(AbstractSlab):
         return bisect(is_past, self.edges[0], self.edges[-1])[1]
 
     def density(self, theta: Array) -> Scaled:
-        value = self.shape(Node(Split(theta), Split(theta))) / Scaled(self.log_scale)
-        inside = (theta >= self.edges[0]) & (theta <= self.edges[-1]) & (self.log_area != -jnp.inf)
-        return value.where(inside)
+        return self.density_near(Split(theta))
+
+    def density_near(self, theta: Split) -> Scaled:
+        value = self.shape(Node(theta, theta)) / Scaled(self.log_scale)
+        inside = (theta.minus(self.edges[0]) >= 0) & (theta.minus(self.edges[-1]) <= 0)
+        return value.where(inside & (self.log_area != -jnp.inf))
 
     def _moments(self, likelihood: AbstractLikelihood, count: int) -> Scaled:
         """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`."""

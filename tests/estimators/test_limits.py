@@ -96,18 +96,25 @@ SLOW = pytest.mark.slow
         (families.ShiftedGamma(1.25), 0, 64),
         (families.TwoLevel(1.8, 0.2), 0.5, 200),
         pytest.param(two_sided(-0.4), 0, 100, marks=SLOW),
-        pytest.param(
-            families.Location(lambda z: -(abs(z) ** 0.25) * jnp.where(z < 0, 1, 3) - z * z, [0]),
-            0,
-            200,
-            marks=SLOW,
-        ),
         pytest.param(families.ShiftedGamma(2), 0, 2000, marks=SLOW),
     ],
 )
 def test_the_finite_law_nears_the_limit(family, theta, n):
     limit, x = estimators.limit(family, theta), estimators.sample(5, family, theta, (400, n))
     errors = limit.rate.at(n) * (estimators.posterior_mean(family, FLAT, x) - theta)
+    assert stats.ks_2samp(errors, limit.sample(6, 800)).pvalue > 0.003
+
+
+@SLOW
+def test_the_finite_law_nears_that_of_a_cusp():
+    family = families.Location(lambda z: -(abs(z) ** 0.25) * jnp.where(z < 0, 1, 3) - z * z, [0])
+    limit, x = estimators.limit(family, 0), estimators.sample(5, family, 0, (400, 200))
+    # The smooth part of the density still counts at this n, and the numerical φ(n) takes it in.
+    factors = estimators.normalising_factor(family, 0, [200, 1e12]) * limit.process.strength ** (
+        -2 / 3
+    )
+    assert factors[1] == pytest.approx(limit.rate.at(1e12), rel=0.05)
+    errors = factors[0] * estimators.posterior_mean(family, FLAT, x)
     assert stats.ks_2samp(errors, limit.sample(6, 800)).pvalue > 0.003
 
 
@@ -175,6 +182,9 @@ def test_psi_keeps_its_relative_error_as_it_decays():
 
 
 FILES = [
+    ",0\n0,-1\n1,0.5\n2,3\n",
+    '"x"\n"1" -1\n"2" 0.5\n"3" 3\n',
+    "sep=;\nx;\n-1;\n0,5;\n3;\n",
     "-1\n0.5\n3\n",
     "-1 0.5  3",
     "-1, 1/2, 3,\n",
@@ -184,6 +194,10 @@ FILES = [
     'x\n"-1"\n"0,5"\n"3"\n',
 ]
 BAD_FILES = {
+    "but it is '#N/A'": "x\n1\n#N/A\n2\n",
+    "but it is ''": 'x\n1.5\n""\n2\n',
+    "first line, <0.5, is neither": "<0.5\n1\n2\n",
+    "first line, null, is neither": "null\n1\n2\n",
     "choose one with --column: a, b": "a,b\n1,2\n3,4\n",
     "if a comma marks decimals": "x\n1,5\n2,5\n",
     "line 3 must be a number": "x\n1\nNA\n",

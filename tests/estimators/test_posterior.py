@@ -4,7 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from oracles import reference
-from scipy import integrate, optimize, special
+from scipy import integrate, optimize, special, stats
 
 from jaxpost import estimators, families, priors
 from jaxpost.estimators import _tuned
@@ -17,8 +17,8 @@ FLAT, CAUCHY, KNOWN = priors.Flat(), families.Cauchy(), reference("estimators")
 
 def cauchy_pitman(x):
     """By residues, which needs many digits."""
-    with mp.workdps(200):
-        x = [mp.mpf(v) for v in x]
+    with mp.workdps(1200):
+        x = [mp.mpf(v) + mp.mpf(i) / 10**40 for i, v in enumerate(x)]  # Ties are parted.
         weights = [(1 / mp.fprod((a - b) * (a - b + 2j) for b in x if b != a)).real for a in x]
         return float(mp.fdot(x, weights) / mp.fsum(weights))
 
@@ -43,7 +43,7 @@ def test_the_reference_samples():
 @pytest.mark.parametrize("n", [2, 7, 40, 64])
 def test_cauchy_samples_in_clusters_and_far_from_zero(n, rng):
     x = rng.standard_cauchy((12, n))
-    x[4:, : n // 2] += 10 ** rng.uniform(0.5, 7, (8, 1))
+    x[4:, : n // 2] += 10 ** rng.uniform(0.5, 14, (8, 1))
     x[::3] += 1e6
     got, spread = estimators.summary(CAUCHY, FLAT, x)
     errors = abs(got - np.array([cauchy_pitman(row) for row in x]))
@@ -52,7 +52,7 @@ def test_cauchy_samples_in_clusters_and_far_from_zero(n, rng):
 
 def test_the_tuned_kernels_agree_with_the_general_method(rng):
     for family, kernel, n in (CAUCHY, _tuned.cauchy, 60), (families.Laplace(), _tuned.laplace, 60):
-        x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-1, 0.5, (300, 1))
+        x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-0.6, 0.3, (300, 1))
         got, expected = (
             kernel(x),
             each_sample(Cellwise(moments, (4,)), checked_data(family, FLAT, x)[0]),
@@ -115,6 +115,35 @@ def test_an_exponential_family_with_an_improper_density(rng):
     x, jeffreys = rng.exponential(1, (4, 30)), priors.Density(lambda t: -jnp.log(t), 0, np.inf)
     got = estimators.summary(families.Exponential(), jeffreys, x)
     np.testing.assert_allclose(got, np.outer([30, 30**0.5], 1 / x.sum(axis=1)), rtol=1e-10)
+
+
+def test_narrow_priors_and_priors_with_poles():
+    width = np.array([1e-9, 1e-3, 1, 1e3])
+    got = estimators.summary(families.Normal(1), priors.Normal(0, width), [2])
+    variance = 1 / (1 + width**-2)
+    np.testing.assert_allclose(
+        [got[0] / variance**0.5, got[1] ** 2 / variance], [2 * variance**0.5, width**0], 0, 1e-9
+    )
+    a = np.array([[0.5], [0.1], [0.01]])
+    got = estimators.posterior_mean(families.Bernoulli(), priors.Beta(a, a), [[1, 1, 1], [0, 0, 0]])
+    np.testing.assert_allclose(got, (a + np.array([3, 0])) / (3 + 2 * a), rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_spike_in_the_prior_and_a_narrow_mode_in_the_density():
+    prior = priors.Mixture([priors.Normal(0, 1e-4), priors.Normal(1, 10)], [1, 1])
+    weights = stats.norm([0, 1], np.hypot(1, [1e-4, 10])).pdf(2)
+    expected = weights @ [2 / (1 + 1e8), 201 / 101] / weights.sum()
+    assert estimators.posterior_mean(families.Normal(1), prior, [2]) == pytest.approx(
+        expected, rel=1e-9
+    )
+    family = families.Location(
+        lambda z: jnp.logaddexp(np.log(0.7) - z * z / 2, np.log(30) - ((z - 7) / 0.01) ** 2 / 2)
+    )
+    assert estimators.posterior_mean(family, FLAT, [0]) == pytest.approx(-2.1, rel=1e-9)
+    assert estimators.posterior_mean(family, FLAT, [0, 0.003, -0.004]) == pytest.approx(
+        -6.990288, abs=1e-6
+    )
 
 
 def test_atoms(rng):

@@ -136,6 +136,14 @@ def test_a_kink_has_no_expansion():
         estimators.expansion(families.Laplace(), FLAT, 0)
 
 
+@pytest.mark.slow
+def test_a_kink_in_the_prior_has_none_either():
+    lasso = priors.Density(lambda t: -abs(t), -np.inf, np.inf, [0])
+    assert estimators.expansion(families.Normal(1), lasso, 1).bias == pytest.approx(-1)
+    with pytest.raises(ValueError, match="smooth, positive density"):
+        estimators.expansion(families.Normal(1), lasso, 0)
+
+
 def test_theorem_4():
     known = KNOWN["normal_abs_moment"]["value"]
     got = estimators.absolute_moment(families.Normal(2), 0, [*map(float, known)])
