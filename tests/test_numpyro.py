@@ -34,6 +34,7 @@ def test_what_the_library_has_becomes_its_own(distribution, prior):
     jax.tree.map(np.testing.assert_allclose, priors.from_numpyro(distribution), prior)
 
 
+@pytest.mark.slow
 def test_a_density_ends_with_its_support():
     got = jp.log_psi(COIN, priors.from_numpyro(dist.Uniform(0.2, 0.6)), [0.3, 0.7], 0.5, [0, 9])
     known = priors.Truncated(priors.Beta(1, 1), 0.2, 0.6)

@@ -88,6 +88,7 @@ def test_a_statistic_with_a_pole_and_no_claim_of_log_concavity():
     assert_accurate(jp.log_psi(Precision(), ATOMS, 0.2, 0.3, n), expected, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_likelihood_that_peaks_at_infinity():
     def marginal(k):
         return integrate.quad(

@@ -63,6 +63,7 @@ def test_a_window_deep_in_a_normal_tail():
         assert_accurate(at_zero, mp.log(mp.npdf(1000 + mp.mpf(1e-3)) / mp.ncdf(-1000)))
 
 
+@pytest.mark.slow
 def test_truncating_a_mixture_reweights_its_parts():
     spikes = priors.Discrete([0.5, 0.7, 7.0], [1, 2, 3])
     whole = priors.Truncated(priors.Mixture([spikes, priors.Flat()], [1, 1]), 0.25, 0.75)

@@ -35,6 +35,9 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
         jnp.diff(logs, append=0.0) * grid / jnp.diff(grid, append=jnp.inf)
     )
     rough = roughness > 1e-9 + 1e-14 * jnp.nan_to_num(size[2:-2], posinf=0.0)
+    # So far below its top, as in the tail of exp(−exp(x)), f has no digits and no mass.
+    is_lost = present & (logs < jnp.where(present, logs, -jnp.inf).max() - 1e10)
+    rough &= jnp.convolve(is_lost * 1.0, np.ones(_STENCIL), "valid") == 0
 
     reach = _STENCIL // 2
     count = len(roughness) - 2 * reach

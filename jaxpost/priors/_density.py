@@ -14,8 +14,6 @@ from jaxpost.priors._base import AbstractContinuous, Window, window_requirement
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import Measure
 
-_LOG_LEAST = -1e14
-
 
 class Density(AbstractContinuous):
     """The density proportional to exp(log_density(θ)) on [low, high].
@@ -109,5 +107,4 @@ class _UserShape(AbstractShape):
         log += jnp.where(jnp.isfinite(power * stretch), power * stretch, 0.0)
         # Far beyond its mass, an honest formula such as log(θ³ exp(−θ)) overflows into NaN.
         remote = (distance > 1e9) | ((distance > 0) & (distance < 1e-9))
-        # And no digit is left in a density as small as exp(−exp(35)).
-        return Scaled(jnp.where((remote & ~(log < jnp.inf)) | (log < _LOG_LEAST), -jnp.inf, log))
+        return Scaled(jnp.where(remote & ~(log < jnp.inf), -jnp.inf, log))

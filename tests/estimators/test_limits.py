@@ -141,6 +141,7 @@ def test_risks_against_closed_forms_and_published_simulations():
     assert found.standard_error < plain.standard_error / 10
 
 
+@pytest.mark.slow
 def test_the_bias_of_a_rate():
     found = estimators.risk(1, families.Exponential(), FLAT, 2, 20, 3000)
     assert_near(found.value, found.standard_error, 4 * 27 / (19 * 18))
@@ -173,6 +174,7 @@ def test_psi_of_the_uniform_and_its_limit():
     assert estimators.psi(0, family, FLAT, 0, 2, 5, 10).value == 0
 
 
+@pytest.mark.slow
 def test_psi_keeps_its_relative_error_as_it_decays():
     normal = families.Location(lambda z: -z * z / 2)
     found = estimators.psi(0, normal, FLAT, 0, 3, [4, 64], 500)

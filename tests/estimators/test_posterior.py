@@ -111,6 +111,7 @@ def test_two_levels_with_a_prior(rng):
     np.testing.assert_allclose(density, [expected, 0], rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_an_exponential_family_with_an_improper_density(rng):
     x, jeffreys = rng.exponential(1, (4, 30)), priors.Density(lambda t: -jnp.log(t), 0, np.inf)
     got = estimators.summary(families.Exponential(), jeffreys, x)
