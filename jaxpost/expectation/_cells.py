@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpost._arrays import Array, is_traced, namespace
+from jaxpost._arrays import Array, broadcasting, is_traced, namespace
 from jaxpost._leaves import broadcast_batch_shapes
 from jaxpost.expectation._derivative import Derivative, N
 from jaxpost.expectation._loops import empty, folding_vmap, on_host, write_rows
@@ -42,17 +42,25 @@ def _(
         raise ValueError(f"there are derivatives up to order {MAX_DERIVATIVE_ORDER} only")
     steps = {**dict(enumerate(change.leaves)), N: change.n}
     steps = {i: step for i, step in steps.items() if not isinstance(step, SymbolicZero)}
-    value = differentiable(values, batch, derivative)
     further = derivative._replace(leaves=(*derivative.leaves, tuple(steps)))
-    gradient = differentiable(values, batch, further)
-    tangent, start = jnp.zeros_like(value), 0
-    for i, step in steps.items():
-        kept = step.shape[: batch.rank + (i == N)]
-        size = math.prod(step.shape[len(kept) :])
-        step = step.reshape(*kept, *(1,) * (value.ndim - len(kept)), size)
-        tangent += (gradient[..., start : start + size] * step).sum(axis=-1)
-        start += size
-    return value, tangent
+    ranks = tuple(batch.rank + (i == N) for i in steps)
+    return _value_and_change(differentiable(values, batch, further), [*steps.values()], ranks)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+@broadcasting
+def _value_and_change(
+    slopes: Array, steps: list[Array], ranks: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """From slopes that end with the value, and steps that have these numbers of batch axes."""
+    rows = []
+    for step, rank in zip(steps, ranks, strict=True):
+        between = (1,) * (slopes.ndim - 1 - rank)
+        rows.append(step.reshape(*step.shape[:rank], *between, math.prod(step.shape[rank:])))
+    shape = np.broadcast_shapes(*(row.shape[:-1] for row in rows))
+    rows = [jnp.broadcast_to(row, (*shape, row.shape[-1])) for row in [*rows, jnp.zeros(1)]]
+    # The value is dropped after the product, so that reverse mode need not copy the slopes.
+    return slopes[..., -1], (slopes * jnp.concatenate(rows, axis=-1))[..., :-1].sum(axis=-1)
 
 
 def _tile(
@@ -92,9 +100,7 @@ class _Values:
         method = Method(_tile, 1, 1, _CELLS_PER_CALL, (self.of.formula, derivative), shape[1:])
 
         def block(rows: Array, _: Array) -> Array:
-            return run(method, batch.take(rows), np.ones((len(rows), 1), bool))
+            return run(method, batch.take(rows))
 
         out = empty(namespace(batch), (batch.size, *shape))
-        return write_rows(block, None, block_size(batch, math.prod(shape)), out).reshape(
-            batch.shape + shape
-        )
+        return write_rows(block, None, block_size(batch, method), out).reshape(batch.shape + shape)

@@ -1,8 +1,9 @@
 """Derivatives of a method: each cell's own gradient, Hessian and so on, in forward mode."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,10 @@ _MOST_DIRECTIONS = 128  # At once, to bound memory.
 
 
 class Derivative(NamedTuple):
-    """What is wanted: log ψ or ψ, differentiated in each tuple of leaves in turn."""
+    """What is wanted: log ψ or ψ, differentiated in each tuple of leaves in turn.
+
+    Each derivative adds an axis: the slope in each number of those leaves, and last the value.
+    """
 
     leaves: tuple[tuple[int, ...], ...] = ()
     of_log: bool = True
@@ -32,11 +36,14 @@ class Derivative(NamedTuple):
 
     def shape(self, batch: Batch) -> tuple[int, ...]:
         sizes = [math.prod(leaf.shape[batch.rank :]) for leaf in batch.leaves] + [1]
-        return tuple(sum(sizes[i] for i in chosen) for chosen in self.leaves)
+        return tuple(sum(sizes[i] for i in chosen) + 1 for chosen in self.leaves)
 
     @property
     def moves_n(self) -> bool:
         return any(N in chosen for chosen in self.leaves)
+
+    def from_log(self, log_psi: Array) -> Array:
+        return log_psi if self.of_log else jnp.exp(log_psi)
 
     def of(self, f: Tile, problems: Problem, n: Array) -> Array:
         """Differentiate a function that treats (strips,) problems, and each n, one by one."""
@@ -64,12 +71,28 @@ def _jacobian(f: Tile, chosen: tuple[int, ...]) -> Tile:
                 jnp.broadcast_to(part.reshape(shape), x.shape)
                 for part, shape, x in zip(parts, shapes, moving, strict=True)
             ]
-            value, slope = jax.jvp(of_moving, moving, steps)
-            return jnp.where(jnp.isnan(value), jnp.nan, slope)
+            return jax.tree.map(
+                functools.partial(_entry, axis == ends[-1]), *jax.jvp(of_moving, moving, steps)
+            )
 
-        axes = jnp.arange(ends[-1])
+        axes = jnp.arange(ends[-1] + 1)
         few = len(axes) <= _MOST_DIRECTIONS
         slopes = jax.vmap(along)(axes) if few else lax.map(along, axes, batch_size=_MOST_DIRECTIONS)
-        return jnp.moveaxis(slopes, 0, -1)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), slopes)
 
     return jacobian
+
+
+def _entry(is_last: Array, value: Array, slope: Array) -> Array:
+    return jnp.where(is_last | jnp.isnan(value), value, slope)
+
+
+def chained(f: Callable[[Any], Array], inputs: Any) -> Array:
+    """The first derivative of f, given that of its inputs. NaN wherever it is not finite."""
+    values, count = jax.tree.map(lambda x: x[..., -1], inputs), jax.tree.leaves(inputs)[0].shape[-1]
+
+    def along(steps: Any, is_last: Array) -> Array:
+        entry = _entry(is_last, *jax.jvp(f, [values], [steps]))
+        return jnp.where(jnp.isfinite(entry), entry, jnp.nan)
+
+    return jax.vmap(along, (-1, 0), -1)(inputs, np.arange(count) == count - 1)

@@ -20,6 +20,9 @@ Tree = TypeVar("Tree")
 _ALIGNMENT = 64  # JAX adopts a NumPy buffer that is so aligned, where it would copy another.
 _worker = threading.local()
 
+ON_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+"""Options for work that the library's threads share out, and that XLA would split once more."""
+
 
 @functools.cache
 def cores() -> int:

@@ -1,7 +1,8 @@
 """The choice of method. Every special pair of family and prior registers here."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +10,24 @@ import jax.numpy as jnp
 from jaxpost import families, priors
 from jaxpost._arrays import Array, is_traced
 from jaxpost.expectation import _counts, _triangle
-from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._derivative import Derivative, chained
 from jaxpost.expectation._dirichlet import dirichlet_log_psi
 from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._normal import multivariate_normal_log_psi, normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._setting import settings
 from jaxpost.expectation._tallies import tallied_log_psi
-from jaxpost.expectation._tiles import Method
+from jaxpost.expectation._tiles import BLOCK_CELLS, Method
 from jaxpost.numerics import edge_guard
+
+Stage: TypeAlias = Callable[..., Any]
 
 # XLA shares each operation on a large tile among its threads. That is the only way to use them
 # under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
-_CELLS, _SHARED_CELLS = 128, 2048
-_CURVES, _SHARED_CURVES = 128, 256
+_CELLS, _SHARED_CELLS = 256, 4096
+_CURVES, _SHARED_CURVES = 128, 512
+_GRADIENTS = 64
+_MOST_PREPARED_SLOPES = 24  # They take memory as the square of the number of atoms.
 _CELLS_PER_CALL, _STRIPS_PER_CALL = 16_384, 1024
 
 
@@ -63,7 +69,7 @@ def _strip_width(batch: Batch) -> int:
 def _walk_method(batch: Batch, shared: bool) -> Method:
     width = _strip_width(batch)
     strips = (_SHARED_CELLS if shared else _CELLS) // width
-    tiles = 32 if shared else min(_CELLS_PER_CALL // _CELLS, _STRIPS_PER_CALL // strips)
+    tiles = 16 if shared else min(_CELLS_PER_CALL // _CELLS, _STRIPS_PER_CALL // strips)
     return Method(_counts.log_psi, width, strips, tiles, prepare=_counts.settings_with_peaks)
 
 
@@ -71,12 +77,19 @@ def _triangle_method(batch: Batch, shared: bool) -> Method:
     length = batch.n.shape[-1]
     width = _triangle.ROWS if length <= _triangle.ROWS else -(-length // 64) * 64
     curves = _SHARED_CURVES if shared else _CURVES
-    return Method(_triangle.log_psi, width, curves, 8, prepare=_counts.settings)
+    tiles = min(max(BLOCK_CELLS // (width * curves), 1), 16)
+    return Method(_triangle.log_psi, width, curves, tiles, prepare=settings, shares_n=True)
 
 
 def _gradient_method(method: Method, derivative: Derivative, shape: tuple[int, ...]) -> Method:
-    options = method.prepare, method.compute, derivative
-    return Method(_tuned_gradient, method.width, min(method.strips, 32), 8, options, shape)
+    options, strips = (method.prepare, method.compute, derivative), min(method.strips, _GRADIENTS)
+    tiles = max(min(_CELLS_PER_CALL // method.width, _STRIPS_PER_CALL) // strips, 1)
+    method = method._replace(strips=strips, options=options, value_shape=shape)
+    if shape[0] > _MOST_PREPARED_SLOPES:
+        return method._replace(compute=_whole_gradient, prepare=None, tiles_per_call=min(tiles, 8))
+    return method._replace(
+        compute=_chained_gradient, prepare=_prepared_gradient, tiles_per_call=tiles
+    )
 
 
 def general_strips(batch: Batch, derivative: Derivative) -> int:
@@ -109,21 +122,28 @@ def _formula(
             log_psi = each_cell(problems, n, formula)
         else:
             log_psi = jax.vmap(jax.vmap(formula, (None, 0)))(problems, n)
-        return log_psi if derivative.of_log else jnp.exp(log_psi)
+        return derivative.from_log(log_psi)
 
     return derivative.of(tile, problems, n)
 
 
-def _tuned_gradient(
-    problems: Problem,
-    n: Array,
-    prepare: Callable[..., Any],
-    compute: Callable[..., Array],
-    derivative: Derivative,
+def _prepared_gradient(
+    problems: Problem, n: Array, prepare: Stage, _: Stage, derivative: Derivative
+) -> Any:
+    return derivative.of(functools.partial(prepare, order=1), problems, n)
+
+
+def _chained_gradient(
+    prepared: Any, n: Array, _: Stage, compute: Stage, derivative: Derivative
+) -> Array:
+    return chained(lambda setting: derivative.from_log(compute(setting, n)), prepared)
+
+
+def _whole_gradient(
+    problems: Problem, n: Array, prepare: Stage, compute: Stage, derivative: Derivative
 ) -> Array:
     def tile(problems: Problem, n: Array) -> Array:
-        log_psi = compute(prepare(problems, n, order=1), n)
-        return log_psi if derivative.of_log else jnp.exp(log_psi)
+        return derivative.from_log(compute(prepare(problems, n, order=1), n))
 
     gradient = derivative.of(tile, problems, n)
     return jnp.where(jnp.isfinite(gradient), gradient, jnp.nan)

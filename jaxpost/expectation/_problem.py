@@ -25,7 +25,7 @@ from jaxpost._leaves import broadcast_batch_shapes, named_leaves, theta_field, w
 from jaxpost._validation import Requirement
 from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as_model
 from jaxpost.kernels import LinearKernel
-from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, nearest_atom
+from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, is_at, nearest_atom
 
 MAX_VALUES = 2**31 - 1
 SHORT_N = 255
@@ -74,8 +74,9 @@ class Problem(eqx.Module):
     def is_atom(self, theta: Array) -> Array:
         """Whether the prior lists an atom at θ."""
         atoms = self.prior.listed_atoms()
-        equal = atoms == nearest_atom(atoms, theta)[..., None]
-        return (equal.all(axis=-2) if self.family.event_rank else equal).any(axis=-1)
+        if not self.family.event_rank:
+            return is_at(atoms, theta).any(axis=-1)
+        return (atoms == nearest_atom(atoms, theta)[..., None]).all(axis=-2).any(axis=-1)
 
     def requirements(self) -> Iterator[Requirement]:
         yield from self.family.requirements()

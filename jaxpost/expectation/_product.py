@@ -13,9 +13,9 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, namespace
-from jaxpost.expectation._counts import settings
 from jaxpost.expectation._loops import write_blocks
 from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._setting import settings
 from jaxpost.expectation._tiles import page_size, piece_indices
 from jaxpost.numerics import Split, log, log1p
 

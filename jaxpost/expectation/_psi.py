@@ -1,7 +1,5 @@
 """ψ(n) and its logarithm, for batches, with derivatives."""
 
-import math
-
 import jax
 import numpy as np
 
@@ -15,7 +13,7 @@ from jaxpost.expectation._loops import empty, on_host, write_rows
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
-from jaxpost.expectation._tiles import block_size, complete
+from jaxpost.expectation._tiles import block_size, complete, run
 from jaxpost.families import AbstractModel, Curved
 from jaxpost.numerics import without_slope
 from jaxpost.priors import AbstractPrior
@@ -137,6 +135,21 @@ def wanted_cells(rows: Array, last: Array, length: int) -> Array:
     return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
 
 
+def _limited(values: Array, derivative: Derivative, is_probability: bool) -> Array:
+    """Rounding must not lift a probability above 1, and every slope must be finite."""
+    xp = namespace(values)
+    if not derivative.order:
+        values = xp.minimum(values, 0.0) if is_probability else values
+        return values if derivative.of_log else xp.exp(values)
+    # An infinite slope times a step of 0 would spoil all the others.
+    last, limited = (..., *[-1] * derivative.order), xp.clip(values, -_LARGEST, _LARGEST)
+    psi = xp.minimum(values[last], float(not derivative.of_log) if is_probability else np.inf)
+    if xp is not np:
+        return limited.at[last].set(psi)
+    limited[last] = psi
+    return limited
+
+
 def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Array:
     """The batch's shape, then n, then an axis for each derivative.
 
@@ -149,21 +162,15 @@ def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Arr
     out = fill_grid(batch, out) if is_started else out
 
     def block(rows: Array, out: Array) -> Array:
-        start = out[rows] if is_started else xp.full((len(rows), *out.shape[1:]), np.nan)
-        wanted = True
-        if last is not None:
-            wanted = wanted_cells(rows, last, length)
-            start = xp.where(wanted, start, np.nan)
-        values = complete(methods, batch.take(rows), start, wanted)
-        if extra:  # An infinite derivative times a step of 0 would spoil all the others.
-            return xp.clip(values, -_LARGEST, _LARGEST)
-        # Rounding must not lift a probability above 1.
-        values = xp.minimum(values, 0.0) if batch.problem.prior.is_discrete else values
-        return values if derivative.of_log else xp.exp(values)
+        part, wanted = batch.take(rows), None if last is None else wanted_cells(rows, last, length)
+        values = out[rows] if is_started else run(methods[0], part, wanted)
+        values = values if wanted is None else xp.where(wanted, values, np.nan)
+        values = complete(methods[0 if is_started else 1 :], part, values, wanted)
+        return _limited(values, derivative, batch.problem.prior.is_discrete)
 
     if out.size:
         needed = xp.isnan(out.min(axis=1)) if is_started and derivative.of_log else None
         if needed is not None and last is not None:
             needed |= last < length - 1
-        out = write_rows(block, needed, block_size(batch, math.prod(extra)), out)
+        out = write_rows(block, needed, block_size(batch, methods[0]), out)
     return out.reshape(batch.shape + out.shape[1:])

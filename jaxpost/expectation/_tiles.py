@@ -4,7 +4,6 @@ A cell is one problem at one n, and a strip is one problem at a run of n. Since 
 method has the same shape, it compiles once whatever the batch, and its working set is fixed.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,13 +14,14 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, namespace
-from jaxpost.expectation._loops import cores, on_cpu, write_rows
+from jaxpost.expectation._loops import ON_ONE_THREAD, cores, on_cpu, write_rows
 from jaxpost.expectation._problem import Batch
 
-_BLOCK_CELLS = 2**17
+BLOCK_CELLS = 2**17
 _PAGE_CELLS = 2**23
 _GPU_FACTORS = 1, 16, 256  # A GPU wants more cells at once than a core's cache does.
 _MAX_PARAMETERS = 2**18
+_PASSES = 8
 
 
 class Method(NamedTuple):
@@ -39,6 +39,8 @@ class Method(NamedTuple):
     options: tuple[Any, ...] = ()
     value_shape: tuple[int, ...] = ()
     prepare: Callable[..., Any] | None = None
+    shares_n: bool = False
+    """Whether every strip has the same n, which `compute` then gets as one row."""
 
 
 def _device_factor(calls: float) -> int:
@@ -46,80 +48,115 @@ def _device_factor(calls: float) -> int:
     return 1 if on_cpu() else next((f for f in _GPU_FACTORS if f >= calls), _GPU_FACTORS[-1])
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
-    """The values of the first `count` strips, and others to the end of their tile."""
+    """The values of the first `count` strips, and others to the end of their tile.
+
+    The axes of one value come first, so that the loops over cells vectorise.
+    """
     inputs = strips.problem
     if method.prepare is not None:
         inputs = method.prepare(inputs, strips.n, *method.options)
 
+    def tile(inputs: Any, n: Array) -> Array:
+        return jnp.moveaxis(method.compute(inputs, n, *method.options), (0, 1), (-2, -1))
+
+    def blank(*_: Any) -> Array:
+        return jnp.zeros((*method.value_shape, method.strips, method.width))
+
     def step(i: Array, out: Array) -> Array:
         def cut(x: Array) -> Array:
-            return lax.dynamic_slice_in_dim(x, i * method.strips, method.strips)
+            return lax.dynamic_slice_in_dim(x, start, method.strips, allow_negative_indices=False)
 
-        values = method.compute(*jax.tree.map(cut, (inputs, strips.n)), *method.options)
-        return lax.dynamic_update_slice_in_dim(out, values, i * method.strips, 0)
+        start, n = i * method.strips, strips.n
+        arguments = jax.tree.map(cut, inputs), n if method.shares_n else cut(n)
+        # XLA cannot fuse across a branch, and does not vectorise what it has fused with a slice.
+        values = lax.cond(start < count, tile, blank, *arguments)
+        return lax.dynamic_update_slice_in_dim(out, values, start, -2)
 
-    out = jnp.zeros(strips.n.shape + method.value_shape)
+    out = jnp.zeros((*method.value_shape, strips.size, method.width))
     return lax.fori_loop(0, -(-count // method.strips), step, out)
 
 
-def run(method: Method, batch: Batch, pending: Array) -> Array:
+_run_traced = jax.jit(_run_tiles, static_argnums=0)
+_run_concrete = jax.jit(_run_tiles, static_argnums=0, compiler_options=ON_ONE_THREAD)
+
+
+def run(method: Method, batch: Batch, pending: Array = None) -> Array:
     """The values, (problems, n, ...), of a flat batch; arbitrary where not `pending`."""
     xp = namespace(batch, pending)
-    problems, length = pending.shape
+    problems, length = batch.size, batch.n.shape[-1]
     width, runs = method.width, -(-length // method.width)
-    padding = (0, 0), (0, runs * width - length)
-    n = xp.pad(batch.n, padding, mode="edge").reshape(-1, runs, width)
+    n = batch.n.take(np.minimum(np.arange(runs * width), length - 1), axis=1).reshape(-1, width)
     # A tile waits for its slowest strip, so it takes a part of one long curve, or else like n.
-    by_problem = runs >= 2 * method.strips
-    needed = xp.pad(pending, padding).reshape(problems, runs, width).any(axis=-1)
-    needed = (needed if by_problem else needed.T).ravel()
+    by_problem = runs >= 2 * method.strips or runs == 1
+    needed = None
+    if pending is not None:
+        needed = xp.pad(pending, ((0, 0), (0, runs * width - length)))
+        needed = needed.reshape(problems, runs, width).any(axis=-1)
+        needed = (needed if by_problem else needed.T).ravel()
 
-    leaves = [xp.asarray(x) for x in batch.leaves]
-    factor = _device_factor(len(needed) / (method.strips * method.tiles_per_call))
+    leaves, total = [xp.asarray(x) for x in batch.leaves], problems * runs
+    factor = _device_factor(total / (method.strips * method.tiles_per_call))
     method = method._replace(strips=factor * method.strips)
     budget = factor * _MAX_PARAMETERS // batch.parameters
     if xp is jnp:  # The shape is compiled in anyway, so it need be no larger than the job.
-        method = method._replace(strips=min(method.strips, len(needed)))
-        budget = min(budget, len(needed) + method.strips - 1)
+        method = method._replace(strips=min(method.strips, total))
+        budget = min(budget, total + method.strips - 1)
     size = method.strips * max(min(method.tiles_per_call, budget // method.strips), 1)
 
     def call(strips: Array, _: Array) -> Array:
         padded = strips[np.minimum(np.arange(size), len(strips) - 1)]
         problem, run = xp.divmod(padded, runs) if by_problem else xp.divmod(padded, problems)[::-1]
-        sizes = n.reshape(-1, width).take(run + runs * problem * (len(n) > 1), axis=0)
+        sizes = n if method.shares_n else xp.take(n, run + runs * problem * (len(n) > runs), axis=0)
         taken = [x.take(problem, axis=0) for x in leaves]
         gathered = batch.replace(leaves=taken, n=sizes, short=False)
         # The list of strips is padded by repeating its last.
         count = (strips < strips[-1]).sum() + 1
-        return xp.asarray(_run_tiles(method, gathered, count))[: len(strips)]
+        values = (_run_concrete if xp is np else _run_traced)(method, gathered, count)
+        return xp.moveaxis(xp.asarray(values), (-2, -1), (0, 1))[: len(strips)]
 
-    shape = (runs * problems, width, *method.value_shape)
-    values = write_rows(call, needed, size, xp.empty(shape))
+    shape = (total, width, *method.value_shape)
+    if needed is None and total <= size:
+        values = call(xp.arange(total), None)
+    else:
+        values = write_rows(call, needed, size, xp.empty(shape))
     if not by_problem:
         values = values.reshape(runs, problems, *shape[1:]).swapaxes(0, 1)
     return values.reshape(problems, -1, *method.value_shape)[:, :length]
 
 
-def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array = True) -> Array:
+def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array = None) -> Array:
     """Fill the `wanted` cells of `values` that are NaN, trying each method on what is left."""
-    xp = namespace(batch, values, wanted)
-    extra = tuple(range(2, values.ndim))
-    pending = (xp.isnan(values).any(axis=extra) if extra else xp.isnan(values)) & wanted
+    if not methods:
+        return values
+    xp, extra = namespace(batch, values, wanted), tuple(range(2, values.ndim))
 
-    def attempt(values: Array) -> Array:
-        values = xp.where(xp.expand_dims(pending, extra), run(methods[0], batch, pending), values)
-        return complete(methods[1:], batch, values, wanted) if methods[1:] else values
+    def attempt(rows: Array, values: Array) -> Array:
+        part, known = batch.take(rows), values[rows]
+        within = None if wanted is None else xp.asarray(wanted)[rows]
+        pending = xp.isnan(known).any(axis=extra)
+        pending = pending if within is None else pending & within
+        known = xp.where(xp.expand_dims(pending, extra), run(methods[0], part, pending), known)
+        return complete(methods[1:], part, known, within)
 
+    lacking = (
+        xp.isnan(values) if wanted is None else xp.isnan(values) & xp.expand_dims(wanted, extra)
+    )
+    lacking = lacking.any(axis=(1, *extra))
     if xp is np:
-        return attempt(values) if pending.any() else values
-    return lax.cond(pending.any(), attempt, lambda values: values, values)
+        return write_rows(attempt, lacking, len(values), values.copy()) if lacking.any() else values
+    # Every pass has one size, so a smaller one wastes less on the few rows that are left.
+    return write_rows(attempt, lacking, len(values) // _PASSES, values)
 
 
-def block_size(batch: Batch, values_per_cell: int = 1) -> int:
-    """How many whole curves to work on at once."""
-    by_cells = _BLOCK_CELLS // max(batch.n.shape[-1] * values_per_cell, 1)
+def block_size(batch: Batch, method: Method | None = None) -> int:
+    """How many whole curves to work on at once; enough to fill a call of `method`."""
+    length = max(batch.n.shape[-1], 1)
+    by_cells = BLOCK_CELLS // length
+    if method is not None:
+        runs = -(-length // method.width)
+        by_cells = BLOCK_CELLS // (runs * method.width * math.prod(method.value_shape))
+        by_cells = max(by_cells, method.strips * method.tiles_per_call // runs)
     most = _device_factor(math.inf) * max(min(by_cells, _MAX_PARAMETERS // batch.parameters), 1)
     if batch.size <= most:
         return most

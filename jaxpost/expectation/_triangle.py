@@ -1,34 +1,32 @@
 """The tuned kernel for short Bernoulli curves with a discrete prior: equation (11) as it stands.
 
 With every binomial coefficient tabulated and no rescaling, a term costs one division and a
-multiply-add for each atom. A cell whose terms could leave the range of floats comes out as NaN.
+multiply-add for each atom. A term is at most 1, so its divisor can only overflow, which drops it.
+A cell that is so small that a dropped term could matter comes out as NaN.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.expectation._counts import ABSENT, Atoms, Setting
+from jaxpost.expectation._moments import Moments, block_moments, in_turn, with_moments
 from jaxpost.expectation._problem import SHORT_N, Batch
-from jaxpost.numerics import log, log1p
+from jaxpost.expectation._setting import ABSENT, Atoms, Setting
+from jaxpost.numerics import exp, log, log1p, pascal_triangle
 
 ROWS = 8
 _MOST_ATOMS = 8
-_BLOCK = 16
-_LOG_RANGE = 690.0
+_BLOCK = 8
+_LOG_RANGE = 700.0
+_LOG_MARGIN = 40.0
 
-
-@functools.cache
-def _pascal() -> np.ndarray:
-    size = SHORT_N + 1
-    return np.array([[math.comb(n, k) for k in range(size + _BLOCK)] for n in range(size)], float)
+BlockSum: TypeAlias = Callable[[Array, list[Array], list[Array], list[Array]], Array]
+"""Of the first k, each choose(n, k), the parts at the first k, and the parts' ratios."""
 
 
 def suits(batch: Batch) -> bool:
@@ -36,83 +34,92 @@ def suits(batch: Batch) -> bool:
     return batch.short and prior.is_discrete and prior.listed_atoms().shape[-1] <= _MOST_ATOMS
 
 
+def _parts(setting: Setting) -> Atoms:
+    """A term is choose(n, k) / Σ_j exp(base_j + k · tilt_j + n · drift_j), over (j, strips)."""
+    bases, tilts, drifts = map(jnp.transpose, setting.atoms)
+    return Atoms(bases, tilts - setting.log_odds1, drifts - log1p(-setting.theta1))
+
+
+def _longest(setting: Setting) -> Array:
+    """The n up to which each problem's parts are in range at k = 0."""
+    bases, tilts, drifts = _parts(setting)
+    reach = (_LOG_RANGE - jnp.where(bases > ABSENT, abs(bases), 0.0)) / abs(drifts)
+    return functools.reduce(jnp.minimum, jnp.where(_BLOCK * abs(tilts) < _LOG_RANGE, reach, 0.0))
+
+
+def _along_block(values: list[Array], steps: list[Array]) -> Iterator[list[Array]]:
+    for _ in range(_BLOCK):
+        yield values
+        values = [value * step for value, step in zip(values, steps, strict=True)]
+
+
+def _terms(_: Array, counts: list[Array], values: list[Array], steps: list[Array]) -> Array:
+    pairs = zip(counts, _along_block(values, steps), strict=True)
+    return sum(count / functools.reduce(jnp.add, parts) for count, parts in pairs)
+
+
+def _shares(first: Array, counts: list[Array], values: list[Array], steps: list[Array]) -> Array:
+    def shares() -> Iterator[Array]:
+        for count, parts in zip(counts, _along_block(values, steps), strict=True):
+            inverse = 1 / functools.reduce(jnp.add, parts)
+            yield count * inverse * (parts[0] * inverse)
+
+    return lax.complex(*block_moments(shares(), first))
+
+
 def _sum_rows(
-    parts: Atoms, sizes: Array, add: Callable[[Any, Array, Array, list[Array]], Any], zero: Any
-) -> Any:
-    """Fold `add(totals, k, choose(n, k), each part at k)` over k, for each n in `sizes`."""
-    steps = [jnp.exp(tilt) for tilt in parts.tilts]
-    firsts = np.arange(0, SHORT_N + 1, _BLOCK)[:, None]
-    leaps = [jnp.exp(firsts * tilt) for tilt in parts.tilts]
+    parts: Atoms, sizes: Array, block_sum: BlockSum, dtype: type, finish: Callable[..., Array]
+) -> Array:
+    """`finish(total, n)` for each n in `sizes`, where `total` adds `block_sum` over k.
 
-    def add_rows(group: Array, out: Any) -> Any:
-        size = lax.dynamic_slice_in_dim(sizes, group * ROWS, ROWS)
-        choose = jnp.asarray(_pascal())[size.astype(int)]
-        heads = jax.tree.map(
-            lambda base, drift: jnp.exp(base + size[:, None] * drift), parts.bases, parts.drifts
-        )
+    The parts are (atoms, ..., strips), and the result is (..., n, strips).
+    """
+    bases, tilts, drifts = (x[..., None, :] for x in parts)
+    steps, leaps = jnp.exp(tilts), jnp.exp(_BLOCK / 2 * tilts)
+    choose = jnp.asarray(pascal_triangle(SHORT_N + 1)).reshape(SHORT_N + 1, -1, _BLOCK)
 
-        def add_block(block: Array, totals: Any) -> Any:
-            values = [head * leap[block] for head, leap in zip(heads, leaps, strict=True)]
-            counts = lax.dynamic_slice_in_dim(choose, block * _BLOCK, _BLOCK, axis=1)
-            for i in range(_BLOCK):
-                totals = add(totals, block * _BLOCK + i, counts[:, i, None], values)
-                values = [value * step for value, step in zip(values, steps, strict=True)]
-            return totals
+    def add_rows(group: Array, out: Array) -> Array:
+        size = lax.dynamic_slice_in_dim(sizes, group * ROWS, ROWS)[:, None]
+        rows, heads = size[:, 0].astype(int), exp(bases + size * drifts)
 
-        start = jax.tree.map(lambda _: jnp.zeros_like(heads[0]), zero)
-        totals = lax.fori_loop(0, size.max().astype(int) // _BLOCK + 1, add_block, start)
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, group * ROWS, 0), out, totals
-        )
+        def add_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            total, roots = state
+            counts = choose.at[rows, block].get(mode="clip", wrap_negative_indices=False)
+            counts = [counts[:, i, None] for i in range(_BLOCK)]
+            # Applied in two halves, exp(k · tilt) need not be in range itself.
+            values = [head * root * root for head, root in zip(heads, roots, strict=True)]
+            return total + block_sum(block * _BLOCK, counts, values, list(steps)), roots * leaps
+
+        start = jnp.zeros_like(heads[0], dtype), jnp.ones_like(leaps)
+        total, _ = lax.fori_loop(0, rows.max() // _BLOCK + 1, add_block, start)
+        return lax.dynamic_update_slice_in_dim(out, finish(total, size), group * ROWS, -2)
 
     # Repeats of the last n are padding.
     length = jnp.where(sizes != sizes[-1], jnp.arange(len(sizes)) + 2, 1).max()
-    blank = jax.tree.map(lambda _: jnp.full((len(sizes), len(steps[0])), jnp.nan), zero)
+    blank = jnp.full((*bases.shape[1:-2], len(sizes), bases.shape[-1]), jnp.nan, dtype)
     return lax.fori_loop(0, -(-length // ROWS), add_rows, blank)
 
 
-@jax.custom_jvp
-def _log_sum(parts: Atoms, sizes: Array) -> Array:
-    """log Σ_k choose(n, k) / Σ_j exp(base_j + k · tilt_j + n · drift_j), over (n, strips)."""
+def _checked_log(setting: Setting) -> Callable[[Array, Array], Array]:
+    longest, floor = _longest(setting), setting.depth + _LOG_MARGIN - _LOG_RANGE
 
-    def add(total: Array, _: Array, count: Array, values: list[Array]) -> Array:
-        return total + count / functools.reduce(jnp.add, values)
+    def checked_log(total: Array, n: Array) -> Array:
+        log_psi = log(total)
+        return jnp.where((n < longest) & (log_psi > floor + n * math.log(2)), log_psi, jnp.nan)
 
-    return log(_sum_rows(parts, sizes, add, 0.0))
-
-
-@_log_sum.defjvp
-def _(primals: tuple[Atoms, Array], tangents: tuple[Atoms, Array]) -> tuple[Array, Array]:
-    # With t a term and q a part's share, Σ t·q and Σ t·q·k give every derivative at once.
-    (parts, sizes), (changes, _) = primals, tangents
-
-    def add(moments: Any, k: Array, count: Array, values: list[Array]) -> Any:
-        inverse = 1 / functools.reduce(jnp.add, values)
-        shares = [count * inverse * (value * inverse) for value in values]
-        return [(a + x, b + k * x) for (a, b), x in zip(moments, shares, strict=True)]
-
-    moments = _sum_rows(parts, sizes, add, [(0.0, 0.0)] * len(parts.bases))
-    total = sum(mass for mass, _ in moments)
-    slope = -sum(
-        mass / total * (base + sizes[:, None] * drift) + moment / total * tilt
-        for (mass, moment), base, tilt, drift in zip(moments, *changes, strict=True)
-    )
-    return log(total), slope
+    return checked_log
 
 
-def log_psi(setting: Setting, n: Array) -> Array:
-    """log ψ at (strips, width) n, which is the same for every strip."""
-    sizes = n[0]
-    parts = Atoms(
-        list(setting.atoms.bases.T),
-        list(setting.atoms.tilts.T - jnp.log(setting.family.odds(setting.theta1))),
-        list(setting.atoms.drifts.T - log1p(-setting.theta1)),
-    )
+def _log_psi(setting: Setting, n: Array) -> Array:
+    return _sum_rows(_parts(setting), n[0], _terms, float, _checked_log(setting)).T
 
-    def reach(base: Array, tilt: Array, drift: Array) -> Array:
-        steepest = jnp.abs(jnp.stack([tilt, drift, tilt + drift])).max(axis=0)
-        return (_LOG_RANGE - jnp.where(base > ABSENT, jnp.abs(base), 0.0)) / steepest
 
-    longest = functools.reduce(jnp.minimum, jax.tree.map(reach, *parts))
-    in_range = (sizes[:, None] < longest) & (setting.depth < jnp.inf)
-    return jnp.where(in_range, _log_sum(parts, sizes), jnp.nan).T
+def _moments(setting: Setting, n: Array) -> Moments:
+    parts = Atoms(*map(in_turn, _parts(setting)))
+    sums = _sum_rows(parts, n[0], _shares, complex, lambda total, _: total)
+    log_psi = _checked_log(setting)(sum(sums.real), n[0][:, None])
+    return Moments(log_psi.T, 0.0, sums.swapaxes(1, 2))
+
+
+log_psi = with_moments(_log_psi, _moments)
+"""log ψ at (strips, width) n, which is the same for every strip and so may be given once."""

@@ -8,23 +8,22 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
+from jaxpost.expectation._moments import block_moments, in_turn
+from jaxpost.expectation._setting import Atomwise
 from jaxpost.families import Linear
 from jaxpost.numerics import divide, log, power_of_two_below
 
 BLOCK = 32
 _MAX_BLOCKS = 600
-_UNROLLED_ATOMS = 8
+UNROLLED_ATOMS = 8
 _CHAINS = 4
-
-Atomwise: TypeAlias = Any
-"""A list with an array for each atom, or one array whose first axis runs over them."""
 
 
 class Ratio(NamedTuple):
@@ -66,7 +65,7 @@ class Parts(NamedTuple):
 
 def by_atom(x: Array) -> Atomwise:
     """Unpack a short first axis, so that XLA fuses along it and vectorises the rest."""
-    return list(x) if len(x) <= _UNROLLED_ATOMS else x
+    return list(x) if len(x) <= UNROLLED_ATOMS else x
 
 
 class _Factor(NamedTuple):
@@ -86,16 +85,22 @@ class _Factor(NamedTuple):
         change = jnp.where(up, forward.slope, -backward.slope) * scale
         return _Factor(first * scale, change, None if extra is None else extra * scale, scale)
 
-    def values(self, done: Array, count: int = BLOCK) -> Iterator[Array]:
+    def values(self, done: Array) -> Iterator[Array]:
         whole = self.first + done * self.change
-        for _ in range(count):
+        for _ in range(BLOCK):
             yield whole if self.extra is None else whole + self.extra
             whole += self.change
 
     def block_product(self, done: Array) -> Array:
-        # XLA would compute this a second time in any case, and short chains overlap.
-        count = BLOCK // _CHAINS
-        return math.prod(math.prod(self.values(done + i * count, count)) for i in range(_CHAINS))
+        """The product of `values`, taken in pairs from both ends inwards."""
+        first = self.first + done * self.change
+        last = first + (BLOCK - 1) * self.change
+        outer = first * last if self.extra is None else (first + self.extra) * (last + self.extra)
+        # From `change` itself, XLA would store every multiple of this ahead of the loop.
+        square = (last - first) ** 2
+        pairs = [outer + i * (BLOCK - 1 - i) / (BLOCK - 1) ** 2 * square for i in range(BLOCK // 2)]
+        # Short chains overlap in the processor.
+        return math.prod(math.prod(pairs[i::_CHAINS]) for i in range(_CHAINS))
 
 
 class _Stride(NamedTuple):
@@ -133,7 +138,7 @@ def _atom_runs(heads: Atomwise, steps: Atomwise, gain: Array) -> list[list[Array
 
 
 def _one_way(
-    terms: Terms, logs: Parts, start: Array, room: Array, up: Array, total: Array, negligible: Array
+    terms: Terms, logs: Parts, start: Array, room: Array, up: Array, total: Array, ceiling: Array
 ) -> Array:
     """Add the terms above or below `start`, until they are negligible or `room` runs out."""
     direction = jnp.where(up, 1.0, -1.0)
@@ -142,53 +147,84 @@ def _one_way(
     # Past the end of the range p is 0, but a divisor may reach 0 too.
     may_vanish = terms.chance.above.slope > 0 or bool(slabs)
 
-    def block_sum(done: Array, heads: Parts) -> Array:
+    def along_block(done: Array, runs: list[list[Array]]) -> Iterator[tuple[Array, ...]]:
+        """For each term: p as a quotient, and the parts."""
+        tops, bottoms = (_running(1.0, side.values(done)) for side in (chance.top, chance.bottom))
+        return zip(tops, bottoms, *runs, strict=True)
+
+    def cleared(term: Array, top: Array) -> Array:
+        return jnp.where(top == 0, 0.0, term) if may_vanish else term
+
+    def block_sum(done: Array, heads: Parts, active: Array) -> Array:
         runs = _atom_runs(heads.atoms, steps, chance.gain)
         for head, (gain, top, bottom) in zip(heads.slabs, slabs, strict=True):
             quotients = map(divide, top.values(done), bottom.values(done))
             runs.append(_running(head, (gain / chance.gain * q for q in quotients)))
-        tops, bottoms = (_running(1.0, side.values(done)) for side in (chance.top, chance.bottom))
-        total = 0.0
-        for top, bottom, *parts in zip(tops, bottoms, *runs, strict=True):
-            term = divide(top, bottom * functools.reduce(jnp.add, parts))
-            total += jnp.where(top == 0, 0.0, term) if may_vanish else term
-        return total
+        total = sum(
+            cleared(divide(top, bottom * functools.reduce(jnp.add, parts)), top)
+            for top, bottom, *parts in along_block(done, runs)
+        )
+        return jnp.where(active, total, 0.0)
+
+    def share(top: Array, bottom: Array, *parts: Array) -> Array:
+        inverse = 1 / (bottom * functools.reduce(jnp.add, parts))
+        return cleared(top * inverse * (parts[0] * bottom * inverse), top)
+
+    def block_shares(done: Array, heads: Parts, active: Array) -> Array:
+        runs = _atom_runs(heads.atoms, steps, chance.gain)
+        shares = itertools.starmap(share, along_block(done, runs))
+        sums = block_moments(shares, direction * (done + 1), direction)
+        return lax.complex(*(jnp.where(active, x, 0.0) for x in sums))
+
+    def part_logs(done: Array, log_p: Array, slab_logs: list[Array]) -> Parts:
+        """Each log(y_c / p) after `done` steps."""
+        atoms = jax.tree.map(lambda x, tilt: x + direction * done * tilt, logs.atoms, terms.tilts)
+        return jax.tree.map(lambda x: x - log_p, Parts(atoms, slab_logs))
 
     def block(state: tuple) -> tuple:
-        done, log_p, slab_logs, heads, total, active = state
-        total += jnp.where(active > 0, block_sum(done, heads), 0.0)
+        done, log_p, slab_logs, total, active = state
+        # Each block starts afresh from logs, so a part that has underflowed can come back.
+        heads = jax.tree.map(jnp.exp, part_logs(done, log_p, slab_logs))
+        total += (block_shares if jnp.iscomplexobj(total) else block_sum)(done, heads, active > 0)
         log_p += chance.log_growth(done)
         slab_logs = [x + slab.log_growth(done) for x, slab in zip(slab_logs, slabs, strict=True)]
         done += BLOCK
-        # Each block starts afresh from logs, so a part that has underflowed can come back.
-        atom_logs = jax.tree.map(
-            lambda x, tilt: x + direction * done * tilt, logs.atoms, terms.tilts
-        )
-        heads = jax.tree.map(lambda x: jnp.exp(x - log_p), Parts(atom_logs, slab_logs))
-        spent = negligible * total * heads.reduce(jnp.add) >= 1
-        going = (done < room) & ~spent & (total > 0)
-        return done, log_p, slab_logs, heads, total, jnp.where(going, active, 0.0)
+        spent = part_logs(done, log_p, slab_logs).reduce(jnp.maximum) >= ceiling
+        return done, log_p, slab_logs, total, jnp.where(spent | (done >= room), 0.0, active)
 
     def unfinished(state: tuple) -> Array:
         return (state[-1].sum() > 0) & (state[0] < BLOCK * _MAX_BLOCKS)
 
-    active = jnp.where((room > 0) & (total > 0), 1.0, 0.0)
-    state = (0.0, jnp.zeros_like(total), logs.slabs, jax.tree.map(jnp.exp, logs), total, active)
+    active = jnp.where(room > 0, 1.0, 0.0)
+    active = jnp.broadcast_to(active, total.shape)
+    state = (0.0, jnp.zeros_like(start), logs.slabs, total, active)
     *_, total, active = lax.while_loop(unfinished, block, state)
     return jnp.where(active > 0, jnp.nan, total)
 
 
 def walk(
-    terms: Terms, logs: Parts, start: Array, high: Array, wanted: Array, negligible: Array
+    terms: Terms,
+    logs: Parts,
+    start: Array,
+    high: Array,
+    wanted: Array,
+    ceiling: Array,
+    moments: bool,
 ) -> Array:
     """Σ t(k) / p(start) over 0 ≤ k ≤ high where `wanted`, and NaN elsewhere.
 
-    `logs` holds each log y_c(start). The walk stops at a term that is `negligible` times the sum.
+    `logs` holds each log y_c(start). The walk stops where some log(y_c / p) reaches `ceiling`.
+    With `moments`, which needs a list of atoms and no slabs, it gives `Moments.sums` about `start`.
     """
 
     def side(down: Array, total: Array) -> Array:
-        room = jnp.where(down, start, high - start)
-        return _one_way(terms, logs, start, room, down == 0, total, negligible)
+        room = jnp.where(wanted, jnp.where(down, start, high - start), 0.0)
+        return _one_way(terms, logs, start, room, down == 0, total, ceiling)
 
-    first = 1 / jax.tree.map(jnp.exp, logs).reduce(jnp.add)
-    return lax.fori_loop(0, 2, side, jnp.where(wanted, first, jnp.nan))
+    if moments:
+        atoms, tilts = (list(in_turn(jnp.stack(x))) for x in (logs.atoms, terms.tilts))
+        logs, terms = Parts(atoms, []), terms._replace(tilts=tilts)
+    parts = jax.tree.map(jnp.exp, logs)
+    first = jnp.where(wanted, 1 / parts.reduce(jnp.add), jnp.nan)
+    first = (first * first * parts.atoms[0]).astype(complex) if moments else first
+    return lax.fori_loop(0, 2, side, first)

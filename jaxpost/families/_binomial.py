@@ -13,7 +13,7 @@ from jaxpost._validation import Requirement, whole
 from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Stages
 from jaxpost.families._model import Space, log_near_one, root_gap
 from jaxpost.kernels import AbstractLikelihood, BetaKernel
-from jaxpost.numerics import Domain, Scaled, Split
+from jaxpost.numerics import Domain, Scaled, Split, log
 
 MAX_TRIALS = 10**9
 
@@ -43,7 +43,7 @@ class AbstractTrials(AbstractCountFamily):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         likelihood = self.likelihood(theta, n, u)
-        return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(self.base(n)))
+        return likelihood.times(likelihood.flat()).density() / Scaled(log(1 + self.base(n)))
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
         return random.binomial(key, self.base(1.0), theta, shape)

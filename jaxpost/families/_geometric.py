@@ -9,7 +9,7 @@ from jaxpost._arrays import Array
 from jaxpost.families._base import AbstractCountFamily, Linear
 from jaxpost.families._model import Space, log_near_one, root_gap
 from jaxpost.kernels import AbstractLikelihood, BetaKernel
-from jaxpost.numerics import Domain, Scaled, Split
+from jaxpost.numerics import Domain, Scaled, Split, log
 
 
 class Geometric(AbstractCountFamily):
@@ -32,7 +32,7 @@ class Geometric(AbstractCountFamily):
         return BetaKernel.at(pivot, Split(n), u)
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
-        return self.occupation(theta, n, u) * Scaled(jnp.log(n / (n + u.value)))
+        return self.occupation(theta, n, u) * Scaled(log(n / (n + u.value)))
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
         return jnp.floor(random.exponential(key, shape) / -jnp.log1p(-theta))
@@ -49,4 +49,4 @@ class Geometric(AbstractCountFamily):
     def occupation(self, theta: Array, n: Array, u: Split) -> Scaled:
         # The chance that the trials pass through n successes and u failures.
         likelihood = self.likelihood(theta, n, u)
-        return likelihood.times(likelihood.flat()).density() / Scaled(jnp.log1p(n + u.value))
+        return likelihood.times(likelihood.flat()).density() / Scaled(log(1 + n + u.value))

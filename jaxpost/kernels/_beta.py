@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import Array
 from jaxpost.kernels._base import AbstractKernel, Quotient, Update
-from jaxpost.numerics import Scaled, Split, gamma_density, minus_product, vanishing_power
+from jaxpost.numerics import Scaled, Split, gamma_density, log, minus_product, vanishing_power
 
 
 class BetaKernel(AbstractKernel):
@@ -36,8 +36,8 @@ class BetaKernel(AbstractKernel):
 
     def ratio(self, theta: Split) -> Scaled:
         complement = -theta.minus(1.0)
-        log = self._log_ratio(theta.value, complement, theta.minus(self.pivot))
-        return Scaled(log) * self._zeros(theta.value, complement)
+        log_ratio = self._log_ratio(theta.value, complement, theta.minus(self.pivot))
+        return Scaled(log_ratio) * self._zeros(theta.value, complement)
 
     def zeros(self) -> Scaled:
         return self._zeros(self.pivot, self.complement)
@@ -51,7 +51,7 @@ class BetaKernel(AbstractKernel):
         total = self.successes + self.failures
         up = gamma_density(self.successes, total * self.pivot, self.excess)
         down = gamma_density(self.failures, total * self.complement, -self.excess)
-        return up * down * Scaled(jnp.log(total)) / gamma_density(total, total, 0.0)
+        return up * down * Scaled(log(total)) / gamma_density(total, total, 0.0)
 
     def flat(self) -> "BetaKernel":
         return BetaKernel(self.pivot, self.complement - self.pivot, 1.0, 1.0, self.complement)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from jaxpost._arrays import Array
 from jaxpost.kernels._base import AbstractKernel, Quotient, Update
-from jaxpost.numerics import Scaled, Split, gamma_density, minus_product, vanishing_power
+from jaxpost.numerics import Scaled, Split, gamma_density, log, minus_product, vanishing_power
 
 
 class GammaKernel(AbstractKernel):
@@ -25,8 +25,8 @@ class GammaKernel(AbstractKernel):
         return jnp.where(up.near, near, self.count * up.log - self.exposure * shift)
 
     def ratio(self, theta: Split) -> Scaled:
-        log = self._log_ratio(theta.value, theta.minus(self.pivot))
-        return Scaled(log) * vanishing_power(theta.value, self.count)
+        log_ratio = self._log_ratio(theta.value, theta.minus(self.pivot))
+        return Scaled(log_ratio) * vanishing_power(theta.value, self.count)
 
     def zeros(self) -> Scaled:
         return vanishing_power(self.pivot, self.count)
@@ -36,7 +36,7 @@ class GammaKernel(AbstractKernel):
 
     def density(self) -> Scaled:
         unit = gamma_density(self.count, self.exposure * self.pivot, self.excess)
-        return unit * Scaled(jnp.log(self.exposure))
+        return unit * Scaled(log(self.exposure))
 
     def flat(self) -> "GammaKernel":
         return GammaKernel(self.pivot, 1.0, 1.0, 0.0)

@@ -11,6 +11,7 @@ from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slop
 from jaxpost.numerics._special import (
     NEAR,
     divide,
+    exp,
     gamma_density,
     log,
     log1p,
@@ -18,6 +19,7 @@ from jaxpost.numerics._special import (
     log_quotient,
     minus_product,
     nonzero,
+    pascal_triangle,
     power_of_two_below,
 )
 
@@ -36,6 +38,7 @@ __all__ = [
     "bisect",
     "divide",
     "edge_guard",
+    "exp",
     "find_features",
     "find_root",
     "gamma_density",
@@ -50,6 +53,7 @@ __all__ = [
     "log_quotient",
     "minus_product",
     "nonzero",
+    "pascal_triangle",
     "polished",
     "power_of_two_below",
     "reversible",

@@ -17,6 +17,8 @@ NEAR = 0.25
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _ARTANH_SERIES = tuple(2 / (2 * i + 1) for i in range(10))
+_LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has 32 bits.
+_EXP_SERIES = tuple(1 / math.factorial(i) for i in range(1, 13))
 _STIRLING_FROM = 10
 _RISING_FACTORIAL = tuple(np.poly(-np.arange(_STIRLING_FROM))[::-1].tolist())
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -76,6 +78,19 @@ def log(x: Array) -> Array:
 log.defjvps(lambda change, _, x: change / x)
 
 
+@jax.custom_jvp
+def exp(x: Array) -> Array:
+    """Without the division that XLA's has, so twice as fast. It overflows early, from 709.4."""
+    x = jnp.clip(x, -709.0, 710.0)
+    power = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r = x - power * _LOG_TWO_HIGH - power * _LOG_TWO_LOW
+    bits = lax.bitcast_convert_type(power + (2.0**52 + 1023), jnp.int64) << 52
+    return lax.bitcast_convert_type(bits, jnp.float64) * (1 + r * _polynomial(_EXP_SERIES, r))
+
+
+exp.defjvps(lambda change, value, _: change * value)
+
+
 def log1p(r: Array) -> Array:
     """log(1 + r). XLA's is out by 25 units in the last place near |r| = 0.4."""
     return jnp.where(jnp.abs(r) < NEAR, r - log1p_gap(r), log(1 + r))
@@ -126,6 +141,16 @@ def minus_product(c: Array, x: Array, y: Array) -> Array:
 def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (_, x, y), (dc, dx, dy) = primals, tangents
     return minus_product(*primals), dc - dx * y - x * dy
+
+
+@functools.cache
+def pascal_triangle(size: int) -> np.ndarray:
+    """choose(n, k) for n and k below `size`, each rounded once."""
+    table = np.zeros((size, size), object)
+    table[:, 0] = 1
+    for n in range(1, size):
+        table[n, 1:] = table[n - 1, 1:] + table[n - 1, :-1]
+    return table.astype(float)
 
 
 def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:

@@ -12,7 +12,7 @@ from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
 from jaxpost.priors._flat import Flat
 from jaxpost.priors._integrated import IntegratedSlab
-from jaxpost.priors._measure import Measure, nearest_atom
+from jaxpost.priors._measure import Measure, is_at, nearest_atom
 from jaxpost.priors._mixture import Mixture
 from jaxpost.priors._numpyro import from_numpyro
 from jaxpost.priors._truncated import Truncated
@@ -38,5 +38,6 @@ __all__ = [
     "as_prior",
     "as_scalar_prior",
     "from_numpyro",
+    "is_at",
     "nearest_atom",
 ]

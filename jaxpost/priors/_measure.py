@@ -15,15 +15,18 @@ from jaxpost.numerics import Scaled, Split
 _SNAP_ULPS = 4
 
 
+def is_at(atoms: Array, theta: Array, precision: float = EPSILON) -> Array:
+    """Which atoms are within a few units in the last place of θ."""
+    return abs(atoms - theta[..., None]) <= _SNAP_ULPS * precision * abs(theta[..., None])
+
+
 def nearest_atom(atoms: Array, theta: Array, precision: float = EPSILON) -> Array:
-    """The atom within a few units in the last place of θ, or NaN if there is none.
+    """The nearest of the atoms that are at θ, or NaN if there is none.
 
     Vector atoms are columns, and each coordinate is matched apart.
     """
     xp = namespace(atoms, theta)
-    theta = theta[..., None]
-    distance = abs(atoms - theta)
-    distance = xp.where(distance <= _SNAP_ULPS * precision * abs(theta), distance, xp.inf)
+    distance = xp.where(is_at(atoms, theta, precision), abs(atoms - theta[..., None]), xp.inf)
     least = distance.min(axis=-1, keepdims=True, initial=xp.inf)
     nearest = xp.where(distance == least, atoms, -xp.inf).max(axis=-1, initial=-xp.inf)
     return xp.where(least[..., 0] < xp.inf, nearest, xp.nan)

@@ -207,7 +207,8 @@ def test_tuned_gradients(rng, kind):
     assert tuned
     # Each derivative is put in the units of its parameter, to compare like with like.
     x = np.column_stack(batch.leaves)
-    units = (x if kind == "gamma" else np.where(x < 1, x * (1 - x), x))[:, None]
+    units = x if kind == "gamma" else np.where(x < 1, x * (1 - x), x)
+    units = np.column_stack([units, np.ones(PROBLEMS)])[:, None]
     for values in tuned:
         settled = ~np.isnan(values).any(axis=-1)
         assert settled[: PROBLEMS // 2].mean() > 0.7
