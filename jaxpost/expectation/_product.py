@@ -13,11 +13,11 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, namespace
-from jaxpost.expectation._loops import write_blocks
+from jaxpost.expectation._loops import ON_ONE_THREAD, write_blocks
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._setting import settings
 from jaxpost.expectation._tiles import page_size, piece_indices
-from jaxpost.numerics import Split, log, log1p
+from jaxpost.numerics import Split, exp, log, log1p
 
 _MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
 _MAX_EXPONENT = 12_000.0  # The rounding of k · tilt is this many times 1e-16.
@@ -27,42 +27,53 @@ MIN_SIDE = 24
 _MAX_SIDE = 256
 _RUN = 16
 _BLOCK = 64
+_STRIDE = 8
+_MAX_TILT = 40.0  # Odds that underflow at one end of a stride stay negligible along it.
 # Both factors are raised by this, to use the half of the range of floats that lies above 1.
 _LOG_LIFT = 345.0
 _LOG_LEAST = -708.0 - _LOG_LIFT + 50.0
 
 
-@jax.jit
 def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
     """log ψ as (priors, θ1, n)."""
     setting = settings(rows.problem, n)
     family: Any = jax.tree.map(lambda x: x[0], setting.family)
     bases, tilts, drifts = map(jnp.transpose, setting.atoms)
-    log_heads, log_tails = jnp.log(theta1), log1p(-theta1)
+    log_heads, log_tails = log(theta1)[:, None], log1p(-theta1)[:, None]
     counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
+    # An atom's odds take one `exp` for each stride of k, at the end where they are least.
+    least = jnp.minimum((_STRIDE - 1) * tilts, 0.0)
+    growth = jnp.exp(np.arange(_STRIDE)[:, None] * tilts[:, None] - least[:, None])
+    steepest = jnp.abs(tilts).max(axis=0)
 
     def at(n: Array) -> Array:
+        is_short = family.base(n) <= _MAX_TRIALS
+        n = jnp.where(is_short, n, 0.0)
         trials = family.base(n)
         fair = family.probability(0.5, n, Split(jnp.minimum(counts, trials))).log
         log_choose = jnp.where(counts <= trials, fair + trials * math.log(2) + _LOG_LIFT, -jnp.inf)
-        offsets = bases + n * drifts - _LOG_LIFT
+        offsets = (bases + n * drifts + least - _LOG_LIFT)[:, None]
 
         def add_block(i: Array, total: Array) -> Array:
-            block = i * _BLOCK + np.arange(_BLOCK)[:, None]
-            k = block.astype(float)
-            odds = (jnp.exp(x + k * tilt) for x, tilt in zip(offsets, tilts, strict=True))
-            posterior = 1 / sum(odds)
-            probability = jnp.exp(log_choose[block] + k * log_heads + (trials - k) * log_tails)
-            return total + jnp.transpose(posterior) @ probability
+            places = i * _BLOCK + np.arange(_BLOCK)
+            k = places.astype(float)
+            heads = jnp.exp(offsets + k[::_STRIDE, None] * tilts[:, None])
+            odds = sum(head[:, None] * x for head, x in zip(heads, growth, strict=True))
+            probability = exp(log_choose[places] + k * log_heads + (trials - k) * log_tails)
+            return total + probability @ (1 / odds).reshape(_BLOCK, -1)
 
-        total = jnp.zeros((len(setting.theta0), len(theta1)))
-        return lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
+        total = jnp.zeros((len(theta1), len(steepest)))
+        total = lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
+        log_psi = log(total) - 2 * _LOG_LIFT
+        usable = is_short & (trials * steepest < _MAX_EXPONENT) & (steepest < _MAX_TILT)
+        ceiling = jnp.where(usable, 0.0, jnp.nan)
+        return jnp.where(log_psi > floor, jnp.minimum(log_psi, ceiling), jnp.nan)
 
-    short = family.base(n) <= _MAX_TRIALS
-    log_psi = log(lax.map(at, jnp.where(short, n, 0.0))) - 2 * _LOG_LIFT
-    usable = short[:, None, None] & (theta1 > 0) & (theta1 < 1) & (log_psi > _LOG_LEAST)
-    usable &= family.base(n)[:, None, None] * jnp.abs(tilts).max(axis=0)[:, None] < _MAX_EXPONENT
-    return jnp.where(usable, jnp.minimum(log_psi, 0.0), jnp.nan).transpose(1, 2, 0)
+    floor = jnp.where((theta1 > 0) & (theta1 < 1), _LOG_LEAST, jnp.inf)[:, None]
+    return lax.map(at, n).T
+
+
+_traced_tile, _concrete_tile = jax.jit(_tile), jax.jit(_tile, compiler_options=ON_ONE_THREAD)
 
 
 def _sides(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -137,7 +148,7 @@ def _select(batch: Batch, piece: Array, shape: tuple[int, ...]) -> tuple[Array, 
 def _tile_side(count: int) -> int:
     """Near-equal tiles, of one of a few sizes."""
     side = -(-count // -(-count // _MAX_SIDE))
-    step = max(2 ** (side.bit_length() - 4), 16)
+    step = max(2 ** (side.bit_length() - 5), 8)
     return -(-side // step) * step
 
 
@@ -152,7 +163,7 @@ def fill_grid(batch: Batch, out: Array) -> Array:
         *piece, stretch = xp.unravel_index(i, tiles)
         rows, columns, theta1 = _select(batch, piece, sizes[:2])
         run = piece_indices(stretch, sizes[2], counts[2])
-        values = _tile(batch.take(rows).replace(n=np.zeros(0)), theta1, batch.n.ravel()[run])
+        values = (_concrete_tile if xp is np else _traced_tile)(batch.take(rows).replace(n=np.zeros(0)), theta1, batch.n.ravel()[run])
         problems = rows[:, None] + columns
         if xp is jnp:
             return (problems[..., None], run), values

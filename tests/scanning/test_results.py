@@ -165,8 +165,8 @@ def test_a_number_that_only_a_file_has(tmp_path):
 
 
 def test_a_shared_axis_uses_the_matrix_product(tmp_path, monkeypatch):
-    calls, tile = [], _product._tile
-    monkeypatch.setattr(_product, "_tile", lambda *args: calls.append(1) or tile(*args))
+    calls, tile = [], _product._concrete_tile
+    monkeypatch.setattr(_product, "_concrete_tile", lambda *args: calls.append(1) or tile(*args))
     monkeypatch.setattr("jaxpost.expectation._tiles._PAGE_CELLS", 64 * 40 * 40)
     rows = scanned(GRID, tmp_path / "a", chunk_size=1)
     assert calls
