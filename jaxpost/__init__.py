@@ -1,36 +1,42 @@
 """How much a Bayesian expects to believe in θ0 after n observations drawn under θ1.
 
-Importing this package turns on JAX's 64-bit mode.
+Importing this package turns on JAX's 64-bit mode. Its parts, and JAX, load when first used.
 """
 
-import jax
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-from jaxpost import estimators, families, law, plot, priors, theory
-from jaxpost.expectation import Modes, log_psi, modes, psi
-from jaxpost.files import read_problem
-from jaxpost.law import (
-    Atoms,
-    Interval,
-    evidence_probability,
-    evidence_region,
-    posterior,
-    posterior_law,
-    sample_size,
-)
-from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
-from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
-from jaxpost.searching import Find, search
-from jaxpost.theory import (
-    bounded_curvature,
-    curvature,
-    decay_rate,
-    fisher_information,
-    geometric_average,
-    log_concavity,
-    log_psi_asymptotic,
-)
+from jaxpost import _x64
 
-jax.config.update("jax_enable_x64", True)
+if TYPE_CHECKING:
+    from jaxpost import estimators, families, law, plot, priors, theory
+    from jaxpost import expectation as expectation
+    from jaxpost import files as files
+    from jaxpost import scanning as scanning
+    from jaxpost.expectation import Modes, log_psi, modes, psi
+    from jaxpost.files import read_problem
+    from jaxpost.law import (
+        Atoms,
+        Interval,
+        evidence_probability,
+        evidence_region,
+        posterior,
+        posterior_law,
+        sample_size,
+    )
+    from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
+    from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
+    from jaxpost.searching import Find, search
+    from jaxpost.theory import (
+        bounded_curvature,
+        curvature,
+        decay_rate,
+        fisher_information,
+        geometric_average,
+        log_concavity,
+        log_psi_asymptotic,
+    )
 
 __all__ = [
     "Atoms",
@@ -72,3 +78,22 @@ __all__ = [
     "theory",
     "verify",
 ]
+
+_SOURCES = "expectation", "files", "theory", "proof", "searching", "scanning", "law"
+
+_x64.turn_on()
+
+
+if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name: str) -> Any:
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        for source in map(__getattr__, _SOURCES if name in __all__ else ()):
+            if name in source.__all__:
+                return globals().setdefault(name, getattr(source, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -5,13 +5,17 @@ compile for each new shape, and under a caller's `jit` would hide a value that c
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import core
+
+from jaxpost._x64 import restore_environment
+
+restore_environment()
 
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
@@ -22,15 +26,22 @@ ArrayLike: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 EPSILON = float(np.finfo(np.float64).eps)
+_TINY = float(np.finfo(np.float64).tiny)
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(issubclass(kind, core.Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
 
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is traced, and NumPy otherwise."""
     return jnp if is_traced(*trees) else np
+
+
+def broadcast_shapes(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """As in NumPy, but at once where the shapes are all the same."""
+    distinct = set(shapes)
+    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
 
 
 def as_real(name: str, value: ArrayLike) -> Array:
@@ -53,7 +64,7 @@ def as_real(name: str, value: ArrayLike) -> Array:
     except OverflowError:
         raise ValueError(f"{name} holds a number above 1.8e308, too large for a float") from None
     # XLA reads a subnormal number as 0, which is another problem.
-    if np.any((array != 0) & (abs(real) < np.finfo(np.float64).tiny)):
+    if (small := abs(real) < _TINY).any() and array[small].any():
         raise ValueError(
             f"{name} holds a number below 2.3e-308 that is not 0, too small for a float"
         )
@@ -68,7 +79,8 @@ def as_key(key: Any) -> Array:
 def precision_of(value: ArrayLike) -> float:
     """The relative spacing of the floats that a value was given in."""
     dtype = getattr(value, "dtype", np.float64)
-    return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else EPSILON
+    is_narrow = dtype != np.float64 and jnp.issubdtype(dtype, jnp.floating)
+    return float(jnp.finfo(dtype).eps) if is_narrow else EPSILON
 
 
 def broadcasting(function: Function) -> Function:

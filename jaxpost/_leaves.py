@@ -1,14 +1,22 @@
 """The leaves of a module of parameters, and which of their axes are the batch's."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, as_real, namespace
+from jaxpost._arrays import Array, as_real, broadcast_shapes, namespace
+
+
+class AbstractParameters(eqx.Module):
+    """A module that is read often. Equinox would wrap each method in a pytree, at 20 µs a call."""
+
+    if not TYPE_CHECKING:
+        __getattribute__ = object.__getattribute__
 
 
 def vector_field() -> Any:
@@ -41,18 +49,25 @@ class Leaf(NamedTuple):
         return () if self.event_rank is None else shape[: len(shape) - self.event_rank]
 
 
+@functools.cache
+def _event_ranks(kind: type) -> list[tuple[str, Any]]:
+    fields = (field for field in dataclasses.fields(kind) if not field.metadata.get("static"))
+    return [(field.name, field.metadata.get("event_rank", 0)) for field in fields]
+
+
 def named_leaves(module: Any) -> Iterator[Leaf]:
     """The leaves of a module, in the order of `jax.tree.leaves`."""
-    for field in dataclasses.fields(module):
-        if field.metadata.get("static"):
-            continue
-        value, rank = getattr(module, field.name), field.metadata.get("event_rank", 0)
+    for name, rank in _event_ranks(type(module)):
+        value = getattr(module, name)
         rank: Any = rank(module) if callable(rank) else rank
+        if isinstance(value, np.ndarray):
+            yield Leaf(name, value, rank)
+            continue
         for node in jax.tree.leaves(value, lambda node: isinstance(node, eqx.Module)):
             if isinstance(node, eqx.Module):
                 yield from named_leaves(node)
             else:
-                yield Leaf(field.name, node, rank)
+                yield Leaf(name, node, rank)
 
 
 def with_real_leaves(module: Any) -> Any:
@@ -66,7 +81,7 @@ def with_real_leaves(module: Any) -> Any:
 def broadcast_batch_shapes(module: Any) -> tuple[int, ...]:
     named = [(leaf.name, leaf.batch_shape) for leaf in named_leaves(module)]
     try:
-        return np.broadcast_shapes(*(shape for _, shape in named))
+        return broadcast_shapes(shape for _, shape in named)
     except ValueError:
         listing = ", ".join(f"{name} {shape}" for name, shape in named if shape)
         raise ValueError(f"these batch shapes do not broadcast together: {listing}") from None

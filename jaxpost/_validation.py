@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from jaxpost._arrays import Array, broadcasting, is_traced, namespace
-from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost._leaves import AbstractParameters, broadcast_batch_shapes
 
 MAX_DIMENSION = 100
 
@@ -98,14 +97,14 @@ def enforce(requirements: Iterable[Requirement]) -> Array:
             valid = valid & mask
             if (recorded := _recorded.get()) is not None:
                 recorded.append((f"{name} must {demand}", mask))
-        elif not np.all(holds):
+        elif not np.asarray(holds).all():
             index = np.unravel_index(np.argmin(holds), np.shape(holds))
             culprit = show(np.broadcast_to(value, np.shape(holds))[index])
             raise ValueError(f"{name} must {demand}, but it is {culprit}{show_index(index)}")
     return valid
 
 
-class AbstractValidated(eqx.Module):
+class AbstractValidated(AbstractParameters):
     """A pytree of parameters that is checked when it is built."""
 
     def requirements(self) -> Iterator[Requirement]:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import jaxpost as jp
 from jaxpost.cli._report import as_runs, count_of_modes
-from jaxpost.expectation import Curve
-from jaxpost.theory import Curvature
 
 _MOST_ROWS = 50
 
@@ -20,9 +19,9 @@ def _psi_text(log_psi: float) -> str:
 
 
 class CurveReport(NamedTuple):
-    curve: Curve
+    curve: "jp.expectation.Curve"
     log_asymptote: np.ndarray | None
-    curvature: Curvature | None
+    curvature: "jp.theory.Curvature | None"
     """At 1 ≤ n < n_max."""
 
     def headline(self) -> str:

@@ -8,18 +8,9 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 import typer
 
-from jaxpost import estimators, plot
+import jaxpost as jp
 from jaxpost._progress import progress_bar
 from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
-from jaxpost.files import (
-    build_belief,
-    build_family,
-    check_writable,
-    number,
-    numbers,
-    read_observations,
-    whole_number,
-)
 
 Family: TypeAlias = Annotated[
     str,
@@ -47,8 +38,11 @@ def estimate(
     as_json: AsJson = False,
 ) -> None:
     """Print the posterior mean of theta and the posterior's standard deviation."""
-    model, x = (build_family(family), build_belief("prior", prior)), read_observations(file, column)
-    mean, deviation = map(float, estimators.summary(*model, x))
+    model, x = (
+        (jp.files.build_family(family), jp.files.build_belief("prior", prior)),
+        jp.files.read_observations(file, column),
+    )
+    mean, deviation = map(float, jp.estimators.summary(*model, x))
     if as_json:
         spread = deviation if deviation < math.inf else "inf"
         print(json.dumps({"n": len(x), "estimate": mean, "standard_deviation": spread}))
@@ -79,22 +73,28 @@ def risk(
     as_json: AsJson = False,
 ) -> None:
     """Simulate the mean squared error of the posterior mean, and set it beside the theory."""
-    model: Any = build_family(family), build_belief("prior", prior), number("theta", theta)
+    model: Any = (
+        jp.files.build_family(family),
+        jp.files.build_belief("prior", prior),
+        jp.files.number("theta", theta),
+    )
     sizes, count = (
-        sorted({whole_number("n", x, 2, 10**6) for x in numbers("n", n.split(","))}),
-        number("replicates", replicates),
+        sorted(
+            {jp.files.whole_number("n", x, 2, 10**6) for x in jp.files.numbers("n", n.split(","))}
+        ),
+        jp.files.number("replicates", replicates),
     )
     if picture:
-        check_writable("--plot", picture, PICTURES)
-    limit, rows = estimators.limit(model[0], model[2]), []
+        jp.files.check_writable("--plot", picture, PICTURES)
+    limit, rows = jp.estimators.limit(model[0], model[2]), []
     with progress_bar(True) as report:
         for i, size in enumerate(sizes):
             report(sum(sizes[:i]) / sum(sizes), f"n = {size}", False)
-            rows.append(estimators.risk(seed, *model, n=size, replicates=count))
-    found, moment = estimators.Risk(*np.transpose(rows)), limit.second_moment(seed)
+            rows.append(jp.estimators.risk(seed, *model, n=size, replicates=count))
+    found, moment = jp.estimators.Risk(*np.transpose(rows)), limit.second_moment(seed)
     theory = moment / limit.rate.at(np.array(sizes)) ** 2
     if picture:
-        save_picture(picture, lambda ax: plot.risk(sizes, found, theory, ax=ax).legend())
+        save_picture(picture, lambda ax: jp.plot.risk(sizes, found, theory, ax=ax).legend())
 
     columns = {
         "n": sizes,

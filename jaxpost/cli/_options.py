@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from jaxpost.files import write_whole
+import jaxpost as jp
 
 INTERRUPTED = 130
 PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"
@@ -37,4 +37,4 @@ def save_picture(path: Path, *panels: Callable[[Any], Any]) -> None:
         draw(ax)
         ax.label_outer()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
-    write_whole(path, image.getvalue())
+    jp.files.write_whole(path, image.getvalue())

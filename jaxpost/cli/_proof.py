@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jaxpost import proof, scanning
+import jaxpost as jp
 from jaxpost.cli import _report
 from jaxpost.cli._options import AsCertificate, NMax, Out, text
-from jaxpost.files import check_writable, read_table
 
 
 def certify(
@@ -27,11 +26,15 @@ def certify(
     """Prove the modes of the problem in a file. Exits with 1 if they are numerical only."""
     if at is None and file.is_dir():
         raise ValueError(f"{file} is a folder; give --at, the point of the scan to prove")
-    table = read_table(file) if at is None else scanning.table_at(file, _point(at), only_axes=True)
+    table = (
+        jp.files.read_table(file)
+        if at is None
+        else jp.scanning.table_at(file, _point(at), only_axes=True)
+    )
     table |= {} if n_max is None else {"n_max": n_max}
     if out:
-        check_writable("--out", out, (".json",))
-    certificate = proof.certify_table(table, log_concavity=True)
+        jp.files.check_writable("--out", out, (".json",))
+    certificate = jp.certify_table(table, log_concavity=True)
     deliver(certificate, out, as_json)
     sys.exit(0 if certificate.proved else 1)
 
@@ -49,8 +52,8 @@ def verify(
 ) -> None:
     """Prove every claim in a certificate again. Exits with 0 only if all are proved."""
     try:
-        certificate = proof.verify(file)
-    except proof.UnprovedError as error:
+        certificate = jp.verify(file)
+    except jp.UnprovedError as error:
         print(f"NOT VERIFIED\n{error}")
         sys.exit(1)
     print(
@@ -58,9 +61,7 @@ def verify(
     )
 
 
-def deliver(
-    certificate: proof.Certificate, out: Path | None, as_json: bool, note: str = ""
-) -> None:
+def deliver(certificate: "jp.Certificate", out: Path | None, as_json: bool, note: str = "") -> None:
     """Save it and print it. If either fails, the other still happens."""
     try:
         if out:

@@ -6,11 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from jaxpost import plot, theory
+import jaxpost as jp
 from jaxpost.cli._curve_report import CurveReport
 from jaxpost.cli._options import FAMILIES, PICTURES, NMax, save_picture, text
-from jaxpost.expectation import Curve, as_n_max
-from jaxpost.files import build_problem, check_writable, read_table
 
 
 def psi(
@@ -50,7 +48,7 @@ def psi(
     """Compute psi(0), ..., psi(n_max) and find its modes. Any number may be a fraction."""
     if as_json and as_csv:
         raise ValueError("choose one of --json and --csv")
-    table = read_table(file) if file else {}
+    table = jp.files.read_table(file) if file else {}
     flags = {"family": family, "prior": prior, "theta0": theta0, "theta1": theta1, "n_max": n_max}
     table |= {key: value for key, value in flags.items() if value is not None}
     lists = {
@@ -68,23 +66,23 @@ def psi(
             else {"kind": "discrete"}
         )
         table["prior"] = kept | lists
-    problem = build_problem(table)
+    problem = jp.files.build_problem(table)
     if picture:
-        check_writable("--plot", picture, PICTURES)
+        jp.files.check_writable("--plot", picture, PICTURES)
 
-    sizes = np.arange(as_n_max(problem.n_max) + 1)
-    limit = np.asarray(theory.log_psi_asymptotic(*problem[:4], sizes)) if asymptote else None
-    bends = theory.bounded_curvature(*problem[:4], sizes[1:-1]) if curvature else None
-    report = CurveReport(Curve.of(*problem), limit, bends)
+    sizes = np.arange(jp.expectation.as_n_max(problem.n_max) + 1)
+    limit = np.asarray(jp.theory.log_psi_asymptotic(*problem[:4], sizes)) if asymptote else None
+    bends = jp.theory.bounded_curvature(*problem[:4], sizes[1:-1]) if curvature else None
+    report = CurveReport(jp.expectation.Curve.of(*problem), limit, bends)
     if picture:
         panels = [lambda ax: _draw(report, ax, log)]
-        panels += [] if bends is None else [lambda ax: _legend(plot.bends(bends, ax=ax), sizes)]
+        panels += [] if bends is None else [lambda ax: _legend(jp.plot.bends(bends, ax=ax), sizes)]
         save_picture(picture, *panels)
     print(report.as_json() if as_json else report.as_csv() if as_csv else report.summary())
 
 
 def _draw(report: CurveReport, ax: Any, log: bool) -> None:
-    plot.curve(report.curve, ax=ax, log=log, log_asymptote=report.log_asymptote)
+    jp.plot.curve(report.curve, ax=ax, log=log, log_asymptote=report.log_asymptote)
     ax.set_title(report.headline())
     _legend(ax, report.curve.log_psi)
 

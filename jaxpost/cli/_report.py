@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpost.proof import Certificate
+import jaxpost as jp
 
 
 def count_of_modes(count: int) -> str:
@@ -30,7 +30,7 @@ def as_runs(sizes: Sequence[int]) -> str:
     )
 
 
-def certificate_summary(certificate: Certificate) -> str:
+def certificate_summary(certificate: "jp.Certificate") -> str:
     problem = [f"{key:<8}{_inline(value)}" for key, value in certificate.exact.items()]
     n_max, modes = certificate.exact["n_max"], certificate.modes
     span = "over all n" if certificate.all_n else f"below n = {n_max}"

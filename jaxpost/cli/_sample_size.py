@@ -8,10 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxpost import law, plot
+import jaxpost as jp
 from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
-from jaxpost.families import Normal
-from jaxpost.files import Table, build_belief, build_family, check_writable, number
 
 _BELIEF = "A point, as 0.2; a prior, as beta:1,1 or beta:1,1[0.2,1]; or a mixture, as 1*0.2+3*flat."
 UNREACHABLE = 1
@@ -27,7 +25,7 @@ def sample_size(
         str | None, text("BELIEF", "Where the data come from; the hypothesis by default.")
     ] = None,
     n_min: Annotated[str, text("NUMBER", "The least n allowed; 1 by default.")] = "1",
-    n_max: Annotated[str, text("NUMBER", "The largest; 1e8 by default.")] = str(law.DEFAULT_N_MAX),
+    n_max: Annotated[str | None, text("NUMBER", "The largest; 1e8 by default.")] = None,
     lookahead: Annotated[
         str, text("NUMBER", "How many further sizes must reach the power too; 10 by default.")
     ] = "10",
@@ -39,14 +37,20 @@ def sample_size(
 ) -> None:
     """Find how many observations give enough evidence. Exits with 1 if no number does."""
     beliefs = {"hypothesis": hypothesis, "alternative": alternative, "truth": truth or hypothesis}
-    data: Any = build_family(family)
-    design: Any = data, *map(build_belief, beliefs, beliefs.values()), number("factor", factor)
+    data: Any = jp.files.build_family(family)
+    design: Any = (
+        data,
+        *map(jp.files.build_belief, beliefs, beliefs.values()),
+        jp.files.number("factor", factor),
+    )
     typed = {"power": power, "n_min": n_min, "lookahead": lookahead, "n_max": n_max}
-    goal = {name: number(name, value) for name, value in typed.items()}
+    goal = {
+        name: jp.files.number(name, value) for name, value in typed.items() if value is not None
+    }
     if picture:
-        check_writable("--plot", picture, PICTURES)
+        jp.files.check_writable("--plot", picture, PICTURES)
 
-    found = law.sample_size(*design, **goal)
+    found = jp.law.sample_size(*design, **goal)
     result = {
         name: getattr(found, name).item()
         for name in ("reachable", "n", "first_crossing", "probability", "best_n", "searched_to")
@@ -63,7 +67,10 @@ def sample_size(
         print(json.dumps(result | {"critical": runs if result["reachable"] else None}))
     else:
         lines = _summary(
-            result, goal, float(design[-1]), "mean" if isinstance(data, Normal) else "sum"
+            result,
+            goal,
+            float(design[-1]),
+            "mean" if isinstance(data, jp.families.Normal) else "sum",
         )
         print("\n".join(textwrap.fill(line, 100) for line in lines))
     raise typer.Exit(0 if result["reachable"] else UNREACHABLE)
@@ -80,7 +87,9 @@ def _range(low: float, high: float) -> str:
     return f"{low:.10g} to {high:.10g}"
 
 
-def _summary(result: Table, goal: Table, factor: float, statistic: str) -> list[str]:
+def _summary(
+    result: "jp.files.Table", goal: "jp.files.Table", factor: float, statistic: str
+) -> list[str]:
     power, first = f"{float(goal['power']):.15g}", result["first_crossing"]
     chance = f"P(Bayes factor >= {factor:.10g}) = {result['probability']:.6g}"
     lines = []
@@ -102,9 +111,9 @@ def _summary(result: Table, goal: Table, factor: float, statistic: str) -> list[
     ]
 
 
-def _draw(ax: Any, design: Any, power: float, result: Table) -> None:
+def _draw(ax: Any, design: Any, power: float, result: "jp.files.Table") -> None:
     n = result["n"] or result["best_n"]
-    plot.power(*design, n_max=min(max(3 * n // 2, n + 20), 10**9), ax=ax)
+    jp.plot.power(*design, n_max=min(max(3 * n // 2, n + 20), 10**9), ax=ax)
     ax.axhline(power, color="grey", linewidth=0.8)
     ax.scatter(n, result["probability"], color="C3", zorder=3)
     ax.set_title(f"n = {n}" if result["reachable"] else f"A power of {power:g} is out of reach")

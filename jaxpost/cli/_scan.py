@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxpost import plot, scanning
+import jaxpost as jp
 from jaxpost.cli._options import INTERRUPTED, PICTURES, save_picture, text
-from jaxpost.files import check_name, check_writable, read_table
 
 _BAR = 40
 
@@ -42,38 +41,40 @@ def scan(
 ) -> None:
     """Count the modes at every point of a grid. The same command resumes a scan."""
     flags = {"columns": columns, "where": where, "best": best, "by": by}
-    table = read_table(file) | {key: value for key, value in flags.items() if value is not None}
+    table = jp.files.read_table(file) | {
+        key: value for key, value in flags.items() if value is not None
+    }
     options: dict[str, Any] = {"chunk_size": chunk_size, "shard": shard}
     column = plot_column or str(table.get("by", "modes")).removeprefix("-")
     if picture:
         _check_map(picture, out, table, column)
     if dry_run:
-        print(_estimate(scanning.estimate_scan(table, out, **options)))
+        print(_estimate(jp.scanning.estimate_scan(table, out, **options)))
         return
     if out is None:
         raise ValueError("give --out, the folder for the results, or --dry-run")
     try:
-        result = scanning.scan(table, out, scheduler=scheduler, **options)
+        result = jp.scanning.scan(table, out, scheduler=scheduler, **options)
     except KeyboardInterrupt:
         print("Stopped. The finished chunks are kept; the same command resumes.", file=sys.stderr)
         sys.exit(INTERRUPTED)
     print(_summary(result, out, shard))
     if picture:
-        results = scanning.open_scan(out)
-        save_picture(picture, lambda ax: plot.scan_map(results, column, ax=ax))
+        results = jp.scanning.open_scan(out)
+        save_picture(picture, lambda ax: jp.plot.scan_map(results, column, ax=ax))
 
 
 def _check_map(picture: Path, out: Path | None, table: dict[str, Any], column: str) -> None:
     if out and out.resolve() in picture.resolve().parents:
         raise ValueError("--plot must be outside the results, where every file is read as Parquet")
-    check_writable("--plot", picture, PICTURES)
-    spec = scanning.Spec.of(table)
-    check_name(column, "column to plot", [*spec.dtypes, *spec.axes])
+    jp.files.check_writable("--plot", picture, PICTURES)
+    spec = jp.scanning.Spec.of(table)
+    jp.files.check_name(column, "column to plot", [*spec.dtypes, *spec.axes])
     if len(spec.axes) < 2:
         raise ValueError("--plot draws a map, which needs two axes")
 
 
-def _estimate(estimate: scanning.Estimate) -> str:
+def _estimate(estimate: "jp.scanning.Estimate") -> str:
     from rich.filesize import decimal
 
     time = datetime.timedelta(seconds=max(round(estimate.seconds), bool(estimate.points_left)))
@@ -90,7 +91,7 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]
 
 
-def _summary(result: scanning.ScanResult, out: Path, shard: str | None) -> str:
+def _summary(result: "jp.scanning.ScanResult", out: Path, shard: str | None) -> str:
     part = f" of shard {shard}" if shard else ""
     lines = [f"{result.points:,} points{part} in {out}; {result.computed:,} computed now."]
     if not result.complete:

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxpost import searching
+import jaxpost as jp
 from jaxpost.cli._options import FAMILIES, INTERRUPTED, AsCertificate, NMax, Out, text
 from jaxpost.cli._proof import deliver
-from jaxpost.files import build_family, check_writable, fold_name
 
 
 def _listed(value: str | None) -> list[str | None] | None:
@@ -56,11 +55,11 @@ def search(
 ) -> None:
     """Find the prior with the most modes, and prove it. Ctrl-C saves the best so far."""
     if out:
-        check_writable("--out", out, (".json",))
+        jp.files.check_writable("--out", out, (".json",))
     given: dict[str, Any] = {"min_weight": min_weight, "n_max": n_max, "seed": seed}
-    find = searching.search(
+    find = jp.search(
         _count_or_list(atoms),
-        family=None if family is None else build_family(family),
+        family=None if family is None else jp.files.build_family(family),
         betas=_count_or_list(betas),
         weights=_listed(weights),
         theta0=theta0,
@@ -74,7 +73,7 @@ def search(
         **{name: value for name, value in given.items() if value is not None},
     )
     note = ""
-    if fold_name(objective) != "modes":
+    if jp.files.fold_name(objective) != "modes":
         note = f"\nThe {objective} objective is {find.score:.6g}, in floating point."
     if find.interrupted:
         out = out and _unused_beside(out)

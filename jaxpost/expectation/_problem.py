@@ -2,11 +2,11 @@
 
 import bisect
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -15,13 +15,20 @@ from jaxpost._arrays import (
     Array,
     ArrayLike,
     as_real,
+    broadcast_shapes,
     broadcasting,
     is_traced,
     namespace,
     precision_of,
     require_x64,
 )
-from jaxpost._leaves import broadcast_batch_shapes, named_leaves, theta_field, with_real_leaves
+from jaxpost._leaves import (
+    AbstractParameters,
+    broadcast_batch_shapes,
+    named_leaves,
+    theta_field,
+    with_real_leaves,
+)
 from jaxpost._validation import Requirement
 from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as_model
 from jaxpost.kernels import LinearKernel
@@ -34,7 +41,7 @@ _MAX_TALLIED_N = 20_000  # A sum of that many rounded logs has an error of 1e-11
 _MAX_TALLIES, _MAX_TALLIES_WITH_QUADRATURE = 3 * 10**8, 10**6
 
 
-class Problem(eqx.Module):
+class Problem(AbstractParameters):
     family: Any
     prior: Any
     theta0: Array = theta_field()
@@ -158,13 +165,13 @@ class Batch:
         leaves, structure = jax.tree.flatten(problems)
         return Batch(leaves, np.arange(float(length))[None], structure, 1, length <= SHORT_N + 1)
 
-    @property
+    @functools.cached_property
     def problem(self) -> Problem:
         return jax.tree.unflatten(self.structure, self.leaves)
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*(x.shape[: self.rank] for x in (*self.leaves, self.n)))
+        return broadcast_shapes(x.shape[: self.rank] for x in (*self.leaves, self.n))
 
     @property
     def size(self) -> int:
@@ -178,6 +185,8 @@ class Batch:
     def take(self, indices: Array) -> "Batch":
         """The problems at some flat indices. Sample sizes that they share stay shared."""
         xp = namespace(self, indices)
+        if xp is np and self.rank == self.size == len(indices) == 1:
+            return self
         coordinates = xp.unravel_index(indices, self.shape)
 
         def gather(x: Array) -> Array:

@@ -60,7 +60,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
             heads = jnp.exp(offsets + k[::_STRIDE, None] * tilts[:, None])
             odds = sum(head[:, None] * x for head, x in zip(heads, growth, strict=True))
             probability = exp(log_choose[places] + k * log_heads + (trials - k) * log_tails)
-            return total + probability @ (1 / odds).reshape(_BLOCK, -1)
+            return total + probability @ jnp.reshape(1 / odds, (_BLOCK, -1))
 
         total = jnp.zeros((len(theta1), len(steepest)))
         total = lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
@@ -163,7 +163,9 @@ def fill_grid(batch: Batch, out: Array) -> Array:
         *piece, stretch = xp.unravel_index(i, tiles)
         rows, columns, theta1 = _select(batch, piece, sizes[:2])
         run = piece_indices(stretch, sizes[2], counts[2])
-        values = (_concrete_tile if xp is np else _traced_tile)(batch.take(rows).replace(n=np.zeros(0)), theta1, batch.n.ravel()[run])
+        values = (_concrete_tile if xp is np else _traced_tile)(
+            batch.take(rows).replace(n=np.zeros(0)), theta1, batch.n.ravel()[run]
+        )
         problems = rows[:, None] + columns
         if xp is jnp:
             return (problems[..., None], run), values

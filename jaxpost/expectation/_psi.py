@@ -7,6 +7,7 @@ from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, 
 from jaxpost._elementwise import spoiled
 from jaxpost._leaves import broadcast_batch_shapes
 from jaxpost._validation import enforce, show, show_index
+from jaxpost.expectation import _direct
 from jaxpost.expectation._cells import differentiable
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._loops import empty, on_host, write_rows
@@ -156,8 +157,13 @@ def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Arr
     Without derivatives, `last` may give each problem's last cell. Those beyond it are NaN.
     """
     xp, extra, length = namespace(batch), derivative.shape(batch), batch.n.shape[-1]
-    methods = choose_methods(batch, derivative if extra else Derivative())
     out = empty(xp, (batch.size, length, *extra))
+    is_direct = xp is np and not extra and _direct.suits(batch)
+    if is_direct and last is None and not np.isnan(values := _direct.log_psi(batch)).any():
+        out[:] = _limited(values, derivative, batch.problem.prior.is_discrete)
+        return out.reshape(batch.shape + out.shape[1:])
+
+    methods = choose_methods(batch, derivative if extra else Derivative())
     is_started = out.size and not extra and is_grid(batch)
     out = fill_grid(batch, out) if is_started else out
 

@@ -100,12 +100,18 @@ def _sum_rows(
     return lax.fori_loop(0, -(-length // ROWS), add_rows, blank)
 
 
+def least_trusted(n: Array) -> Array:
+    """The log of the least sum to which the terms whose divisors overflow would add nothing."""
+    return n * math.log(2) + _LOG_MARGIN - _LOG_RANGE
+
+
 def _checked_log(setting: Setting) -> Callable[[Array, Array], Array]:
-    longest, floor = _longest(setting), setting.depth + _LOG_MARGIN - _LOG_RANGE
+    longest = _longest(setting)
 
     def checked_log(total: Array, n: Array) -> Array:
         log_psi = log(total)
-        return jnp.where((n < longest) & (log_psi > floor + n * math.log(2)), log_psi, jnp.nan)
+        is_trusted = (n < longest) & (log_psi - setting.depth > least_trusted(n))
+        return jnp.where(is_trusted, log_psi, jnp.nan)
 
     return checked_log
 

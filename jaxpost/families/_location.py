@@ -8,7 +8,6 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
-from scipy.special import gammaln
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._closure import Closure
@@ -145,6 +144,8 @@ class ShiftedGamma(AbstractLocation):
         return jnp.where(z > 0, (self.shape - 1) * log(ratio) - (z - scale), -jnp.inf)
 
     def log_mass(self) -> Array:
+        from scipy.special import gammaln  # It is slow to load, and ψ has no need of it.
+
         return gammaln(self.shape) + self.shape - (self.shape - 1) * np.log(self.shape)
 
     def error_sampler(self) -> Sampler:

@@ -10,11 +10,10 @@ from jaxpost.law._orders import (
     stochastic_order,
 )
 from jaxpost.law._posterior_law import PosteriorLaw, posterior_law
-from jaxpost.law._sample_size import DEFAULT_N_MAX, SampleSize, sample_size
+from jaxpost.law._sample_size import SampleSize, sample_size
 from jaxpost.law._table import FiniteLaw, table_law, table_posterior
 
 __all__ = [
-    "DEFAULT_N_MAX",
     "Atoms",
     "FiniteLaw",
     "Interval",
