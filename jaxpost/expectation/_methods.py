@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array, is_traced
-from jaxpost.expectation import _counts, _triangle
+from jaxpost.expectation import _counts, _descent, _trapezoid, _triangle
 from jaxpost.expectation._derivative import Derivative, chained
 from jaxpost.expectation._dirichlet import dirichlet_log_psi
 from jaxpost.expectation._general import general_psi
@@ -26,7 +26,7 @@ Stage: TypeAlias = Callable[..., Any]
 # under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
 _CELLS, _SHARED_CELLS = 256, 4096
 _CURVES, _SHARED_CURVES = 128, 512
-_GRADIENTS = 64
+_GRADIENTS = _INTEGRALS = 64
 _MOST_PREPARED_SLOPES = 24  # They take memory as the square of the number of atoms.
 _CELLS_PER_CALL, _STRIPS_PER_CALL = 16_384, 1024
 
@@ -55,6 +55,13 @@ def choose_methods(batch: Batch, derivative: Derivative) -> list[Method]:
             tuned.append(_walk_method(batch, shared))
     if derivative.order:
         tuned = [_gradient_method(method, derivative, shape) for method in tuned]
+    elif _trapezoid.suits(batch.problem):
+        width = min(_strip_width(batch), _INTEGRALS)
+        tuned = [
+            Method(_trapezoid.log_psi, width, _INTEGRALS // width, 32, prepare=_trapezoid.settings)
+        ]
+    elif _descent.suits(batch):
+        tuned = [Method(_descent.log_psi, _descent.WIDTH, 1, 1)]
     return [
         *tuned,
         Method(_general, 1, general_strips(batch, derivative), 16, (derivative,), shape),

@@ -17,6 +17,7 @@ from jaxpost.expectation._loops import ON_ONE_THREAD, write_blocks
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._setting import settings
 from jaxpost.expectation._tiles import page_size, piece_indices
+from jaxpost.families import AbstractTrials
 from jaxpost.numerics import Split, exp, log, log1p
 
 _MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
@@ -86,7 +87,7 @@ def _sides(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def suits_grids(problem: Problem, length: int) -> bool:
     """Whether curves of this kind and length gain when many priors each meet many θ1."""
     return (
-        getattr(problem.family, "slope", 0) < 0
+        isinstance(problem.family, AbstractTrials)
         and problem.prior.is_discrete
         and problem.prior.listed_atoms().shape[-1] <= _MAX_ATOMS
         and all(x.size == 1 for x in jax.tree.leaves(problem.family))

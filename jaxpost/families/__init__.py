@@ -1,6 +1,12 @@
 """Families of distributions for one observation, indexed by θ."""
 
-from jaxpost.families._base import AbstractCountFamily, AbstractFamily, Linear, Stages
+from jaxpost.families._base import (
+    AbstractContinuousFamily,
+    AbstractCountFamily,
+    AbstractFamily,
+    Linear,
+    Stages,
+)
 from jaxpost.families._binomial import AbstractTrials, Bernoulli, Binomial
 from jaxpost.families._exponential import Exponential
 from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
@@ -30,6 +36,7 @@ from jaxpost.families._normal import Normal
 from jaxpost.families._poisson import Poisson
 
 __all__ = [
+    "AbstractContinuousFamily",
     "AbstractCountFamily",
     "AbstractExponentialFamily",
     "AbstractFamily",

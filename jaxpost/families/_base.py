@@ -170,3 +170,21 @@ class AbstractCountFamily(AbstractFamily, ClosedUnderAverages):
 
     def base(self, n: Array) -> Array:
         return n
+
+
+class AbstractContinuousFamily(AbstractFamily, ClosedUnderAverages):
+    """A statistic with a log-concave density, whose natural parameter is linear in θ."""
+
+    log_concave: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def natural(self, theta: Array, n: Array) -> Array:
+        """The coefficient of u in its log density."""
+
+    @abc.abstractmethod
+    def log_change(self, theta: Array, n: Array, u: Split, step: Array) -> Array:
+        """The log of the density at u + `step` over that at u."""
+
+    @abc.abstractmethod
+    def bandwidth(self, theta: Array, n: Array, tilt: Array) -> Array:
+        """Where the spectrum of the density times e^(−t·u) has fallen by e^35, for t ≤ `tilt`."""

@@ -6,18 +6,19 @@ import jax.numpy as jnp
 from jax import lax, random
 
 from jaxpost._arrays import Array
-from jaxpost.families._base import AbstractFamily
-from jaxpost.families._model import ClosedUnderAverages, Space, log_near_one
+from jaxpost.families._base import AbstractContinuousFamily
+from jaxpost.families._model import Space, log_near_one
 from jaxpost.kernels import AbstractLikelihood, GammaKernel
-from jaxpost.numerics import Domain, Scaled, Split, divide, gamma_density
+from jaxpost.numerics import Domain, Scaled, Split, divide, gamma_density, log1p
+
+_MOST_STEPPED_N = 2e5  # The terms of `log_change` cancel to one part in √n.
 
 
-class Exponential(AbstractFamily, ClosedUnderAverages):
+class Exponential(AbstractContinuousFamily):
     """Exponential waiting times with rate θ > 0. The statistic is their sum."""
 
     space: ClassVar[Space] = Space(0.0, jnp.inf)
     kernel: ClassVar[type[AbstractLikelihood]] = GammaKernel
-    log_concave: ClassVar[bool] = True
     # Below this, the time has mass nearer to 0 than floats reach.
     least_real_n: ClassVar[float | None] = 0.1
 
@@ -35,6 +36,17 @@ class Exponential(AbstractFamily, ClosedUnderAverages):
         likelihood = self.likelihood(theta, n, u)
         unit = gamma_density(n, likelihood.exposure * theta, likelihood.excess)
         return unit * Scaled(jnp.log(theta))
+
+    def natural(self, theta: Array, n: Array) -> Array:
+        return -theta
+
+    def log_change(self, theta: Array, n: Array, u: Split, step: Array) -> Array:
+        return (n - 1) * log1p(jnp.maximum(step / u.value, -1.0)) - theta * step
+
+    def bandwidth(self, theta: Array, n: Array, tilt: Array) -> Array:
+        return jnp.where(
+            n <= _MOST_STEPPED_N, (theta + tilt) * jnp.sqrt(jnp.expm1(70 / n)), jnp.inf
+        )
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
         return random.exponential(key, shape) / theta

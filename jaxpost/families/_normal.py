@@ -8,18 +8,17 @@ from jax import random
 
 from jaxpost._arrays import Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, positive
-from jaxpost.families._base import AbstractFamily, Stages
-from jaxpost.families._model import ClosedUnderAverages, Space
+from jaxpost.families._base import AbstractContinuousFamily, Stages
+from jaxpost.families._model import Space
 from jaxpost.kernels import AbstractLikelihood, NormalKernel
 from jaxpost.numerics import Domain, Scaled, Split
 
 
-class Normal(AbstractFamily, ClosedUnderAverages):
+class Normal(AbstractContinuousFamily):
     """Normal data with mean θ and standard deviation `sigma`. The statistic is their mean."""
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
     kernel: ClassVar[type[AbstractLikelihood]] = NormalKernel
-    log_concave: ClassVar[bool] = True
     least_real_n: ClassVar[float | None] = 0.0
 
     sigma: Array
@@ -38,6 +37,15 @@ class Normal(AbstractFamily, ClosedUnderAverages):
 
     def probability(self, theta: Array, n: Array, u: Split) -> Scaled:
         return self.likelihood(theta, n, u).density()
+
+    def natural(self, theta: Array, n: Array) -> Array:
+        return n * theta / self.sigma**2
+
+    def log_change(self, theta: Array, n: Array, u: Split, step: Array) -> Array:
+        return -step * (u.minus(theta) + step / 2) * self.natural(1.0, n)
+
+    def bandwidth(self, theta: Array, n: Array, tilt: Array) -> Array:
+        return jnp.sqrt(70 * n) / self.sigma
 
     def summary(self, total: Array, n: Array) -> Array:
         return total / n

@@ -1,5 +1,6 @@
 """Every tuned kernel against the general evaluator, and that against exact arithmetic."""
 
+import jax
 import mpmath as mp
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from oracles import assert_accurate, ball_log_psi, bernoulli_psi, continuous_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
+from jaxpost.expectation import _direct
 from jaxpost.expectation._derivative import Derivative
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
@@ -79,6 +81,65 @@ def test_the_triangle(rng):
     prior = discrete(rng, "bernoulli", 3)
     n = [*range(20), 255, 31, 32, 100, 7, 7]
     assert_kernels_agree(BERNOULLI, prior, prior.atoms[:, 0], draw(rng, "bernoulli", PROBLEMS), n)
+
+
+@pytest.mark.parametrize("kind", ["normal", "exponential"])
+def test_the_trapezoidal_rule(rng, kind):
+    prior, theta1 = discrete(rng, "poisson", 3), draw(rng, "poisson", PROBLEMS)
+    family, n = families.Exponential(), [0, 7.5, 10, 30, 200, 3000, 10**5]
+    if kind == "normal":
+        family, n = families.Normal(draw(rng, "poisson", PROBLEMS)), [0.3, 1, *n, 10**9]
+        prior, theta1 = priors.Discrete(np.log(prior.atoms), prior.weights), np.log(theta1)
+    assert_kernels_agree(family, prior, prior.atoms[:, 0], theta1, n)
+
+
+def test_a_peak_far_below_the_mean_waiting_time():
+    atoms, weights = [3343.4, 0.011, 3671.5], [5e-4, 155, 8e-10]
+    got = jp.log_psi(families.Exponential(), priors.Discrete(atoms, weights), atoms[0], 0.65, 3000)
+    # The posterior is nearly a step, so ψ is nearly the chance of a total time below its place.
+    step = (3000 * mp.log(atoms[0] / atoms[1]) + mp.log(weights[0] / weights[1])) / (
+        atoms[0] - atoms[1]
+    )
+    assert got == pytest.approx(
+        float(mp.log(mp.gammainc(3000, 0, 0.65 * step, regularized=True))), abs=0.05
+    )
+
+
+def test_the_descent_from_one_integrated_row():
+    a, b, low, theta0, theta1 = 2.5, 0.6, 0.1, 0.63, 0.92
+    arguments = BERNOULLI, priors.Truncated(priors.Beta(a, b), low, 1), theta0, theta1
+    batch = Batch.of(Problem.of(*arguments), np.arange(300.0))
+    got = run(choose_methods(batch, Derivative())[0], batch)[0]
+    with mp.workdps(30):
+        area = mp.betainc(a, b, low, 1)
+        density = mp.mpf(theta0) ** (a - 1) * (1 - mp.mpf(theta0)) ** (b - 1) / area
+        for n in 0, 1, 7, 60, 256:
+            psi = bernoulli_psi(
+                lambda k, n=n: mp.log(mp.betainc(b + n - k, a + k, 0, 1 - mp.mpf(low)) / area),
+                density,
+                theta0,
+                theta1,
+                n,
+            )
+            assert_accurate(got[n], mp.log(psi), 1e-12)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "beta"])
+def test_one_short_curve_compiles_nothing(rng, kind, compilations):
+    theta0, theta1 = draw(rng, "bernoulli", (PROBLEMS, 2)).T
+    prior, n = priors.Beta(*draw(rng, "poisson", (PROBLEMS, 2)).T), np.array([0, 1, 40, 255, 7])
+    if kind == "discrete":
+        prior = discrete(rng, "bernoulli", 3)
+        theta0 = prior.atoms[:, 0]
+    batch = Batch.of(Problem.of(BERNOULLI, prior, theta0, theta1), n.astype(float))
+    with np.errstate(all="ignore"):
+        singly = np.vstack([_direct.log_psi(batch.take(np.array([i]))) for i in range(PROBLEMS)])
+    jp.psi(BERNOULLI, jax.tree.map(lambda x: x[0], prior), theta0[0], theta1[0], range(41))
+    assert not compilations
+    settled = ~np.isnan(singly)
+    assert settled[: PROBLEMS // 2].mean() > 0.8
+    together = np.asarray(jp.log_psi(BERNOULLI, prior, theta0, theta1, [*n, 1000]))[:, :-1]
+    assert_accurate(singly[settled], together[settled], 1e-12)
 
 
 def test_the_normal_closed_form(rng):
