@@ -21,6 +21,7 @@ from scipy import special
 
 import jaxpost as jp
 from jaxpost import families, priors
+from jaxpost.expectation._loops import cores
 
 BERNOULLI = families.Bernoulli()
 TOLERANCE = 1e-11
@@ -45,8 +46,20 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def defining_sum(atoms: np.ndarray, weights: np.ndarray, theta1: float, n: int) -> float:
-    """log ψ(n) with every term, in extended precision where the platform has it."""
+def seconds_per_division() -> float:
+    """With every core busy, and the numbers in the cache. No kernel here can beat this rate."""
+    size, rounds = 1024 if jax.default_backend() == "cpu" else 2**22, 5000
+
+    def divide(x: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, rounds, lambda _, x: sum(1 / (x + i) for i in range(16)), x)
+
+    program = jax.jit(divide)
+    _, seconds, _ = timed(partial(program, np.ones(size)), 5)
+    return seconds / (16 * size * rounds) / (cores() if jax.default_backend() == "cpu" else 1)
+
+
+def log_terms(atoms: np.ndarray, weights: np.ndarray, theta1: float, n: int) -> np.ndarray:
+    """The log of each term of ψ(n), in extended precision where the platform has it."""
     atoms, weights, theta1 = (np.asarray(x, np.longdouble) for x in (atoms, weights, theta1))
     k = np.arange(n + 1, dtype=np.longdouble)
     log_choose = np.append(0, np.cumsum(np.log((n - k[:-1]) / k[1:])))
@@ -54,7 +67,17 @@ def defining_sum(atoms: np.ndarray, weights: np.ndarray, theta1: float, n: int) 
         np.log(weights)[:, None] + np.outer(np.log(atoms), k) + np.outer(np.log1p(-atoms), n - k)
     )
     chances = log_choose + k * np.log(theta1) + (n - k) * np.log1p(-theta1)
-    return float(special.logsumexp(chances + joint[0] - special.logsumexp(joint, axis=0)))
+    return chances + joint[0] - special.logsumexp(joint, axis=0)
+
+
+def defining_sum(*problem: Any) -> float:
+    return float(special.logsumexp(log_terms(*problem)))
+
+
+def terms_needed(*problem: Any) -> int:
+    """How many terms are above 1e-14 of the largest."""
+    logs = log_terms(*problem)
+    return int((logs > logs.max() + np.log(1e-14)).sum())
 
 
 def error(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -104,6 +127,15 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     )
     assert worst < TOLERANCE
 
+    terms = np.mean(
+        [terms_needed(*(x[i] for x in problems), rng.integers(n_max + 1)) for i, _ in checks]
+    )
+    gradient, floor = "", ""
+    if not grid:
+        slopes = jax.grad(lambda *problem: curves(*problem).sum(), (0, 1, 2))
+        gradient = f"{timed(partial(slopes, atoms, weights, theta1), repeats)[1] / seconds:.1f}"
+        floor = f"{seconds / (ours.size * terms * seconds_per_division()):.1f} ({terms:.0f})"
+
     name = f"{count} priors × {count} θ1" if grid else f"{count:,} problems"
     cells = [
         f"{name}, n ≤ {n_max:,}",
@@ -111,6 +143,8 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
         versus_plain,
         f"{numba_seconds / jit_seconds:.2f}",
         f"{len(ours) / seconds:,.0f}",
+        floor,
+        gradient,
         f"{first - seconds:.1f} s",
         f"{memory:,.0f} ({ours.nbytes / 1e6:,.0f})",
         f"{worst:.0e}",
@@ -129,19 +163,14 @@ def other_cases(count: int, n_max: int, seed: int) -> dict[str, tuple[int, Calla
         prior = jax.tree.map(lambda x: x[:size] if np.ndim(x) else x, prior)
         return size, lambda: jp.log_psi(family, prior, theta0[:size], theta1[:size], n)
 
-    def total(atoms: np.ndarray, weights: np.ndarray, theta1: np.ndarray) -> jax.Array:
-        return jp.log_psi(BERNOULLI, priors.Discrete(atoms, weights), atoms[:, 0], theta1, n).sum()
-
     discrete, beta = priors.Discrete(atoms, weights), priors.Beta(shapes[:, 1], shapes[:, 2])
     some, few = max(count // 8, 1), max(count // 64, 1)
-    gradient = partial(jax.grad(total, (0, 1, 2)), atoms[:some], weights[:some], theta1[:some])
     return {
         "Bernoulli, 3 atoms": case(count, BERNOULLI, discrete),
         "the same, `modes`": (
             count,
             lambda: jp.modes(BERNOULLI, discrete, atoms[:, 0], theta1, n_max),
         ),
-        "the same, gradient in all 7 parameters": (some, gradient),
         "Bernoulli, 50 atoms": case(
             some, BERNOULLI, priors.Discrete(many_atoms, many_weights), many_atoms[:, 0]
         ),
@@ -151,12 +180,12 @@ def other_cases(count: int, n_max: int, seed: int) -> dict[str, tuple[int, Calla
         "Poisson, Gamma": case(count, families.Poisson(), priors.Gamma(shapes[:, 1], shapes[:, 2])),
         "Geometric, 3 atoms": case(some, families.Geometric(), discrete),
         "Normal, Normal": case(count, families.Normal(1), priors.Normal(atoms[:, 1], atoms[:, 2])),
-        "Normal, 3 atoms": case(few, families.Normal(1), discrete),
-        "Exponential, 3 atoms": case(few, families.Exponential(), discrete),
+        "Normal, 3 atoms": case(some, families.Normal(1), discrete),
+        "Exponential, 3 atoms": case(some, families.Exponential(), discrete),
         "Bernoulli, mixture of 3 atoms and a Beta": case(
-            few, BERNOULLI, priors.Mixture([discrete, beta], weights[:, 1:])
+            some, BERNOULLI, priors.Mixture([discrete, beta], weights[:, 1:])
         ),
-        "Bernoulli, truncated Beta": case(1, BERNOULLI, priors.Truncated(beta, 0.01, 0.99)),
+        "Bernoulli, truncated Beta": case(few, BERNOULLI, priors.Truncated(beta, 0.01, 0.99)),
     }
 
 
@@ -170,9 +199,9 @@ def others(count: int, n_max: int, repeats: int, seed: int) -> str:
     return "\n".join(rows)
 
 
-def in_new_process(f: Callable[..., str], *arguments: Any) -> None:
+def in_new_process(f: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        print(pool.submit(f, *arguments).result(), flush=True)
+        return pool.submit(f, *arguments).result()
 
 
 def describe() -> str:
@@ -188,20 +217,21 @@ def main() -> None:
     options = parser.parse_args()
     common, scale = (options.repeats, options.seed), options.scale
 
-    in_new_process(describe)
+    print(in_new_process(describe), flush=True)
     print(
-        "\n| case | × Numba | × plain JAX | × Numba, under `jit` | curves/s | compile "
-        "| peak MB (output) | worst error | curves Numba gets wrong |\n" + "| --- " * 9 + "|"
+        "\n| case | × Numba | × plain JAX | × Numba, under `jit` | curves/s "
+        "| ÷ floor (terms) | gradient ÷ value | compile | peak MB (output) | worst error "
+        "| curves Numba gets wrong |\n" + "| --- " * 11 + "|"
     )
     for count, n_max in (50_000, 100), (4_000, 1_000), (128, 10_000):
-        in_new_process(headline, count * scale, n_max, False, *common)
-    in_new_process(headline, 200, 1_000, True, *common)
+        print(in_new_process(headline, count * scale, n_max, False, *common), flush=True)
+    print(in_new_process(headline, 200, 1_000, True, *common), flush=True)
     print(
         "\n| curves to n = 1,000 | time, relative to the first row | compile |\n"
         + "| --- " * 3
         + "|"
     )
-    in_new_process(others, 1_024 * scale, 1_000, *common)
+    print(in_new_process(others, 1_024 * scale, 1_000, *common), flush=True)
 
 
 if __name__ == "__main__":

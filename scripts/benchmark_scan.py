@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n-max", type=int, default=100)
     n_max = parser.parse_args().n_max
-    in_new_process(describe)
+    print(in_new_process(describe), flush=True)
     print(
         "\n| scan | points/s | of `modes` | `modes` ÷ `log_psi` | peak MB |\n" + "| --- " * 5 + "|"
     )
@@ -86,7 +86,7 @@ def main() -> None:
         ((200, 200, 250), True),
         ((400, 1000, 250), True),
     ):
-        in_new_process(row, sides, n_max, shared)
+        print(in_new_process(row, sides, n_max, shared), flush=True)
 
 
 if __name__ == "__main__":

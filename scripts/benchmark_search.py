@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     seeds = range(parser.parse_args().seeds)
-    in_new_process(describe)
+    print(in_new_process(describe), flush=True)
     print("\n| atoms | modes, by seed | proved for all n | median time |\n" + "| --- " * 4 + "|")
     for atoms in 3, 4, 5:
         counts, proved, seconds = zip(*(search(atoms, seed) for seed in seeds), strict=True)

@@ -1,7 +1,10 @@
+import inspect
 import re
 import sys
 
 import benchmark
+import benchmark_all
+import benchmark_cases
 import benchmark_design
 import benchmark_estimators
 import benchmark_scan
@@ -17,6 +20,16 @@ import jaxpost as jp
 def test_the_benchmarks_own_reference():
     problem = [0.3, 0.6, 0.9], [1, 1e-3, 2], 0.55, 3000
     assert_accurate(benchmark.defining_sum(*problem), ball_log_psi("bernoulli", *problem))
+
+
+def test_the_whole_benchmark_names_every_function_that_computes():
+    packages = jp, jp.theory, jp.law, jp.estimators
+    public = {name for p in packages for name in p.__all__ if inspect.isfunction(getattr(p, name))}
+    timed = set(re.findall(r"\w+", " ".join([*benchmark_cases.CASES, *benchmark_cases.COMMANDS])))
+    through_commands = {"certify_table", "estimate_scan", "open_scan", "problem_at", "read_problem"}
+    assert public - timed == through_commands | {"cusp_constant"}
+    row = benchmark_all.measure("`v_factor`")
+    assert benchmark_all.line(row, division=1e-9)[0] == pytest.approx(row.each / 2e-9)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ Bayes estimates* (1970), and equations and theorems are numbered as they are the
 from jaxpost.estimators._averages import Estimate
 from jaxpost.estimators._conditions import condition_i, condition_ii, condition_iii, hellinger
 from jaxpost.estimators._expansion import Expansion, absolute_moment, expansion
+from jaxpost.estimators._jump_process import Jumps
 from jaxpost.estimators._limit import Limit, limit
 from jaxpost.estimators._maximum import maximum_likelihood
 from jaxpost.estimators._posterior import (
@@ -16,18 +17,16 @@ from jaxpost.estimators._posterior import (
     rescaled_density,
     summary,
 )
-from jaxpost.estimators._processes import (
-    FractionalBrownian,
-    Gaussian,
-    Jumps,
-    Path,
-    PoissonIntegral,
-    cusp_constant,
-)
+from jaxpost.estimators._process import Gaussian, Path
 from jaxpost.estimators._rate import normalising_factor, rate
 from jaxpost.estimators._risk import Risk, risk
 from jaxpost.estimators._sampling import sample
 from jaxpost.estimators._simulated_psi import SimulatedPsi, psi
+from jaxpost.estimators._singular_processes import (
+    FractionalBrownian,
+    PoissonIntegral,
+    cusp_constant,
+)
 from jaxpost.estimators._singularities import (
     Rate,
     Side,

@@ -8,16 +8,14 @@ import numpy as np
 
 from jaxpost._arrays import ArrayLike
 from jaxpost.estimators._averages import Average, Estimate
-from jaxpost.estimators._processes import (
-    AbstractProcess,
+from jaxpost.estimators._jump_process import Jumps
+from jaxpost.estimators._process import AbstractProcess, Gaussian, Path
+from jaxpost.estimators._sampling import generator
+from jaxpost.estimators._singular_processes import (
     FractionalBrownian,
-    Gaussian,
-    Jumps,
-    Path,
     PoissonIntegral,
     cusp_constant,
 )
-from jaxpost.estimators._sampling import generator
 from jaxpost.estimators._singularities import Rate, rate_of_singularities, singularities
 from jaxpost.families import AbstractModel
 from jaxpost.files import whole_number

@@ -6,9 +6,12 @@ import numpy as np
 
 from jaxpost._arrays import ArrayLike
 from jaxpost._leaves import broadcast_batch_shapes
-from jaxpost.expectation._modes import modes
-from jaxpost.expectation._problem import Problem
-from jaxpost.expectation._psi import log_psi
+from jaxpost._validation import enforce
+from jaxpost.expectation._loops import on_host
+from jaxpost.expectation._modes import as_n_max
+from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._psi import refuse_failures
+from jaxpost.expectation._turns import examine
 from jaxpost.families import AbstractModel
 from jaxpost.priors import AbstractPrior
 
@@ -34,11 +37,16 @@ class Curve(NamedTuple):
         problem = Problem.of(family, prior, theta0, theta1)
         if shape := broadcast_batch_shapes(problem):
             raise ValueError(f"a curve is for one problem, but this is a batch of shape {shape}")
-        found = modes(family, prior, theta0, theta1, n_max)
+        sizes = np.arange(as_n_max(n_max, problem.largest_n) + 1)
+        enforce(problem.requirements())
+        fields = "log_psi", "is_maximum", "is_minimum", "undecided"
+        found = on_host(examine, Batch.of(problem, sizes), fields)
+        log_psi, is_maximum, is_minimum, undecided = (found[name][0] for name in fields)
+        refuse_failures(problem, np.isnan(log_psi), sizes)
         return Curve(
-            np.asarray(log_psi(family, prior, theta0, theta1, range(len(found.is_maximum)))),
-            np.flatnonzero(np.asarray(found.is_maximum)),
-            np.flatnonzero(np.asarray(found.is_minimum)),
-            int(found.undecided),
+            log_psi,
+            np.flatnonzero(is_maximum),
+            np.flatnonzero(is_minimum),
+            int(undecided),
             "probability" if problem.is_atom(problem.theta0) else "density",
         )

@@ -91,15 +91,10 @@ class Problem(AbstractParameters):
         yield from self.family.fit("theta0", self.theta0)
         yield from self.family.fit("theta1", self.theta1)
         yield from self.prior.suit(self.family)
-        space = self.family.space
-        if (
-            self.family.kernel is LinearKernel
-            and not self.prior.is_proper
-            and space.high - space.low == np.inf
-        ):
+        if self.family.kernel is LinearKernel and not self.prior.is_proper_for(self.family):
             raise ValueError(
                 f"Flat may have no marginal for {type(self.family).__name__} data, whose range "
-                f"{space} is infinite; truncate it"
+                f"{self.family.space} is infinite; truncate it"
             )
         if self.prior.is_discrete:
             name = "theta0, shown by its first coordinate," if self.family.event_rank else "theta0"

@@ -2,7 +2,8 @@
 
 from jaxpost.law._evidence import evidence_probability, evidence_region
 from jaxpost.law._hypotheses import Atoms, Interval
-from jaxpost.law._observed import OneStep, one_step, posterior, posterior_paths, v_factor
+from jaxpost.law._observed import posterior, posterior_paths
+from jaxpost.law._one_step import OneStep, one_step, v_factor
 from jaxpost.law._orders import (
     Verdict,
     increasing_convex_order,

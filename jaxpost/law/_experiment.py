@@ -47,16 +47,12 @@ def belief_requirements(
     if not isinstance(value, AbstractScalarPrior):
         yield from family.fit(name, value)
         return
-    if not (may_be_improper or is_proper(family, value)):
+    if not (may_be_improper or value.is_proper_for(family)):
         raise ValueError(f"{name} must be a proper prior, but Flat on {family.space} is not")
     if (count := value.listed_atoms().shape[-1]) > MAX_ATOMS:
         raise ValueError(f"{name} may have at most {MAX_ATOMS:,} atoms, but it has {count:,}")
     yield from value.requirements()
     yield from value.suit(family)
-
-
-def is_proper(family: AbstractFamily, prior: AbstractScalarPrior) -> bool:
-    return prior.is_proper or family.space.high - family.space.low < np.inf
 
 
 def accuracy_of(*beliefs: Any) -> float:

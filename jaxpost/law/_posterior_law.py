@@ -22,7 +22,6 @@ from jaxpost.law._experiment import (
     Experiment,
     Trial,
     experiment_of,
-    is_proper,
     refuse_failures,
 )
 from jaxpost.law._hypotheses import Point
@@ -163,6 +162,6 @@ def posterior_law(
     """
     (experiment, valid), n = experiment_of(family, prior, hypothesis, truth), as_sizes(n)
     # An improper prior has no posterior before the first observation.
-    least = int(not is_proper(family, experiment.prior))
+    least = int(not experiment.prior.is_proper_for(family))
     valid = per_problem(valid, n) & enforce([family.size_requirement(n, least, MAX_N)])
     return PosteriorLaw(experiment, n, valid)

@@ -78,6 +78,10 @@ class AbstractPrior(AbstractValidated):
     def is_proper(self) -> bool:
         return True
 
+    def is_proper_for(self, family: AbstractModel) -> bool:
+        """Even `Flat` has a finite mass on a bounded range."""
+        return self.is_proper or family.space.high - family.space.low < np.inf
+
     @property
     def is_named(self) -> bool:
         """Whether every density in it is the library's own, and so known to full accuracy."""

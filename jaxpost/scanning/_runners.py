@@ -43,7 +43,7 @@ class Runner(NamedTuple):
 @contextlib.contextmanager
 def local_runner() -> Iterator[Runner]:
     devices = jax.local_devices()
-    threads = _CPU_THREADS if on_cpu() else _THREADS_PER_GPU * len(devices)
+    threads = len(devices) * (_CPU_THREADS if on_cpu() else _THREADS_PER_GPU)
     turns, own, stop = itertools.cycle(devices), threading.local(), threading.Event()
 
     def take_device() -> None:

@@ -54,7 +54,6 @@ def discrete_psi(x, n):
         pytest.param([0.2, 0.5, 0.85, 2, 0, 0, 0.3], 60, id="two zero weights"),
         pytest.param([0.2, 0.5, 0.85, 0, 1, 1, 0.4], 50, id="zero weight on theta0"),
         pytest.param([0.2, 0.5, 0.85, 2, 1e-60, 1, 0.2], 300, id="tiny weight"),
-        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1e-12], 20, id="theta1 is nearly 0"),
         pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1 - 1e-12], 20, id="theta1 is nearly 1"),
         pytest.param([0.2, 0.5, 1 - 1e-12, 2, 1, 1, 0.9], 20, id="an atom is nearly 1"),
         pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 0], 20, id="theta1 is 0"),

@@ -8,6 +8,7 @@ from oracles import assert_accurate
 
 from jaxpost.numerics import (
     Scaled,
+    exp,
     gamma_density,
     log,
     log1p_gap,
@@ -23,6 +24,14 @@ def test_log_is_within_two_ulps(rng):
     special = jax.jit(log)(np.array([0, 1, np.inf, -1, np.nan]))
     np.testing.assert_array_equal(special, [-np.inf, 0, np.inf, np.nan, np.nan])
     assert jax.grad(log)(4.0) == 0.25
+
+
+def test_exp_is_within_three_ulps(rng):
+    x = np.concatenate([rng.uniform(-708, 709.4, 5000), rng.uniform(-1, 1, 5000)])
+    np.testing.assert_allclose(jax.jit(exp)(x), np.exp(x), rtol=6.7e-16)
+    special = jax.jit(exp)(np.array([-np.inf, -1e300, -750, 0, 710, np.inf, np.nan]))
+    np.testing.assert_array_equal(special, [0, 0, 0, 1, np.inf, np.inf, np.nan])
+    assert jax.grad(exp)(2.0) == exp(2.0)
 
 
 def test_log1p_gap_keeps_its_digits():

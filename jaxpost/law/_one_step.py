@@ -1,0 +1,108 @@
+"""The expected posterior after one more observation: equations (13) and (14)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting
+from jaxpost._elementwise import spoiled
+from jaxpost._validation import Requirement, enforce
+from jaxpost.expectation import Cellwise
+from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.law._experiment import experiment_of
+from jaxpost.law._hypotheses import Point
+from jaxpost.law._observed import Data, observations
+from jaxpost.law._predictive import guard_edges
+from jaxpost.numerics import Scaled, Split
+from jaxpost.priors import AbstractPrior
+
+_NO_DATA = 1e-30  # As a sample size.
+
+
+class OneStep(NamedTuple):
+    """Each field has the batch's shape."""
+
+    posterior: Array
+    """Of θ0, given the data so far."""
+    expected: Array
+    """Its expectation after one more observation, drawn under θ1."""
+    factor: Array
+    """Their ratio. For Bernoulli data it is V(`mean`) of (13)."""
+    mean: Array
+    """The posterior mean of θ."""
+    is_between: Array
+    """Whether `mean` is between θ0 and θ1. For Bernoulli data that is when `factor` ≤ 1."""
+
+
+def _one_step(data: Data, _: int) -> Array:
+    experiment, n, total = data.experiment, data.n[0], data.total[0]
+    family, theta1, measure = (
+        experiment.family,
+        experiment.truth,
+        experiment.prior.measure(experiment.family),
+    )
+    assert isinstance(experiment.hypothesis, Point)
+    target = measure.target(experiment.hypothesis.theta)
+
+    def seen_from_theta0(n: Array, total: Array) -> tuple[Any, Scaled, Scaled]:
+        """The likelihood, each part's joint with it, and the posterior over the prior."""
+        likelihood: Any = family.likelihood(target.theta, n, Split(family.summary(total, n)))
+        joint, possible = measure.joint(likelihood), likelihood.zeros()
+        return likelihood, joint, (possible / joint.sum()).where(possible.live_log > -jnp.inf)
+
+    def summand(x: Split) -> Scaled:
+        term = family.probability(theta1, 1.0, x) * seen_from_theta0(n + 1, total + x.value)[2]
+        return Scaled(term.log, term.factor[None])
+
+    statistic = family.statistic(theta1, 1.0)
+    later = family.total(summand, statistic, tolerance=experiment.accuracy / 10)[0]
+    likelihood, joint, now = seen_from_theta0(jnp.maximum(n, _NO_DATA), total[None])
+    shares = (joint / joint.sum()).to_float()
+    mean = target.theta + jnp.where(shares == 0, 0.0, shares * measure.shifts(likelihood)[0]).sum()
+    now = now[0].where(n > 0, Scaled(0.0))
+    results = target.prior * now, target.prior * later, later / now
+    return jnp.stack([*(x.to_float() for x in results), mean]) + guard_edges(family, measure)
+
+
+@broadcasting
+def one_step(
+    family: AbstractFamily, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, x: ArrayLike
+) -> OneStep:
+    """The expected posterior of θ0 after one more observation under θ1, given x so far: (14).
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> prior = priors.Discrete(atoms=[0.2, 0.5, 0.85], weights=[1, 1, 1])
+    >>> step = one_step(families.Bernoulli(), prior, 0.2, 0.5, x=[1, 0, 1])
+    >>> print(f"{step.factor:.4f} {v_factor(0.2, 0.5, step.mean):.4f}", bool(step.is_between))
+    1.1820 1.1820 False
+    """
+    experiment, valid = experiment_of(
+        family, prior, as_real("theta0", theta0), as_real("theta1", theta1)
+    )
+    x, fits = observations(experiment.family, x)
+    valid = valid & enforce([fits])
+    if not (x.shape[-1] or experiment.prior.is_proper_for(family)):
+        raise ValueError("x must hold an observation, since the prior is improper")
+    data = Data(experiment, np.full(1, float(x.shape[-1])), x.sum(axis=-1, keepdims=True))
+    values = Cellwise(_one_step, (4,))(data)
+    demand = "be possible under theta0, where the prior must be finite"
+    valid = valid & enforce(
+        [Requirement("the sum of x", data.total[..., 0], abs(values).max(axis=-1) < np.inf, demand)]
+    )
+    now, later, factor, mean = (spoiled(values[..., i], valid) for i in range(4))
+    between = (mean - as_real("theta0", theta0)) * (mean - experiment.truth) <= 0
+    return OneStep(now, later, factor, mean, between)
+
+
+@broadcasting
+def v_factor(theta0: ArrayLike, theta1: ArrayLike, y: ArrayLike) -> jax.Array:
+    """V(y) = θ0·θ1 / y + (1 − θ0)(1 − θ1) / (1 − y), of (13). It is below 1 between θ0 and θ1."""
+    theta0, theta1, y = map(as_real, ("theta0", "theta1", "y"), (theta0, theta1, y))
+    coin = Bernoulli()
+    inside = Requirement("y", y, coin.space.interior.contains(y), "be between 0 and 1")
+    valid = enforce([*coin.fit("theta0", theta0), *coin.fit("theta1", theta1), inside])
+    return spoiled(theta0 * theta1 / y + (1 - theta0) * (1 - theta1) / (1 - y), valid)
