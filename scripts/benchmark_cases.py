@@ -87,7 +87,8 @@ def belief(t: Any, n: int) -> law.PosteriorLaw:
 
 
 def tables(n: int) -> list[law.FiniteLaw]:
-    return [law.table_law(SIGNALS, [1, 1, 1], 0, truth, n) for truth in (0, [1, 1, 1])]
+    """With a tenth of the signals, as exact fractions grow with their number."""
+    return [law.table_law(SIGNALS, [1, 1, 1], 0, truth, n // 10) for truth in (0, [1, 1, 1])]
 
 
 DIE, FAIR, PLANE = families.Categorical(3), [1 / 3] * 3, np.eye(2)

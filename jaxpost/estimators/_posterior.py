@@ -18,7 +18,7 @@ from jaxpost._arrays import (
     namespace,
     require_x64,
 )
-from jaxpost._elementwise import spoiled
+from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._leaves import (
     broadcast_batch_shapes,
     gathered,
@@ -100,8 +100,32 @@ def refuse(status: Array, needed: Status) -> Array:
     return exists
 
 
+class _Totals(eqx.Module):
+    family: Any
+    prior: Any
+    n: Array
+    total: Array
+
+
+def _conjugate_summary(data: _Totals) -> tuple[Array, Array, Array]:
+    family, n = data.family, data.n
+    u, measure = Split(family.summary(data.total, n)), data.prior.measure(family)
+
+    def posterior(likelihood: Any) -> Any:
+        return likelihood.update(measure.slabs[0].law(likelihood)).posterior
+
+    # A mean is found as a shift from a pivot, so a rough one becomes the pivot.
+    rough = posterior(family.likelihood_near_peak(n, u, measure.landmarks((-3.0, 3.0)))).pivot
+    law = posterior(family.likelihood(jax.lax.stop_gradient(rough), n, u))
+    status = jnp.where(jnp.isfinite(law.pivot), Status.VARIANCE.value, Status.FAILED.value)
+    return law.pivot, law.variance(), status
+
+
 def summarise(data: Data) -> tuple[Array, Array, Array]:
     """The mean, the variance and the status."""
+    if isinstance(data.family, families.AbstractFamily) and data.prior.is_conjugate(data.family):
+        n, total = np.array(float(data.x.shape[-1])), data.x.sum(axis=-1)
+        return elementwise(_conjugate_summary, _Totals(data.family, data.prior, n, total))
     general, kernel = Cellwise(moments, (4,)), _TUNED.get(type(data.family))
     if kernel is None or is_traced(data) or not isinstance(data.prior, priors.Flat):
         found = each_sample(general, data)[..., 1:]

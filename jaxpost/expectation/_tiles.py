@@ -115,11 +115,13 @@ def run(method: Method, batch: Batch, pending: Array = None) -> Array:
         values = (_run_concrete if xp is np else _run_traced)(method, gathered, count)
         return xp.moveaxis(xp.asarray(values), (-2, -1), (0, 1))[: len(strips)]
 
-    shape = (total, width, *method.value_shape)
-    if needed is None and total <= size:
+    shape, most = (total, width, *method.value_shape), size
+    if xp is np and method.strips == 1:  # Each is costly, so even a few are shared among the cores.
+        most = min(-(-(total if needed is None else needed.sum()) // cores()), size)
+    if needed is None and total <= most:
         values = call(xp.arange(total), None)
     else:
-        values = write_rows(call, needed, size, xp.empty(shape))
+        values = write_rows(call, needed, most, xp.empty(shape))
     if not by_problem:
         values = values.reshape(runs, problems, *shape[1:]).swapaxes(0, 1)
     return values.reshape(problems, -1, *method.value_shape)[:, :length]

@@ -62,6 +62,10 @@ class AbstractKernel(AbstractLikelihood):
         """The density at the pivot of the conjugate law that has these parameters."""
 
     @abc.abstractmethod
+    def variance(self) -> Array:
+        """Of that law, if the pivot is its mean."""
+
+    @abc.abstractmethod
     def flat(self) -> Self:
         """The parameters, at this pivot, of the conjugate law whose density is constant."""
 

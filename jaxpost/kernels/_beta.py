@@ -53,6 +53,9 @@ class BetaKernel(AbstractKernel):
         down = gamma_density(self.failures, total * self.complement, -self.excess)
         return up * down * Scaled(log(total)) / gamma_density(total, total, 0.0)
 
+    def variance(self) -> Array:
+        return self.pivot * self.complement / (self.successes + self.failures + 1)
+
     def flat(self) -> "BetaKernel":
         return BetaKernel(self.pivot, self.complement - self.pivot, 1.0, 1.0, self.complement)
 

@@ -38,6 +38,9 @@ class GammaKernel(AbstractKernel):
         unit = gamma_density(self.count, self.exposure * self.pivot, self.excess)
         return unit * Scaled(log(self.exposure))
 
+    def variance(self) -> Array:
+        return self.pivot / self.exposure
+
     def flat(self) -> "GammaKernel":
         return GammaKernel(self.pivot, 1.0, 1.0, 0.0)
 

@@ -29,6 +29,9 @@ class NormalKernel(AbstractKernel):
     def density(self) -> Scaled:
         return Scaled((jnp.log(self.precision / math.tau) - self.precision * self.excess**2) / 2)
 
+    def variance(self) -> Array:
+        return 1 / self.precision
+
     def flat(self) -> "NormalKernel":
         return NormalKernel(self.pivot, 0.0, 0.0)
 

@@ -46,11 +46,12 @@ def _values(data: Data, _: int) -> Array:
 
 def _along(experiment: Experiment, n: np.ndarray, totals: Array) -> Array:
     """The posteriors for totals whose last axis goes with n."""
-    xp, chunks = namespace(experiment, totals), -(-len(n) // _CHUNK)
-    index = np.minimum(np.arange(chunks * _CHUNK), len(n) - 1).reshape(chunks, _CHUNK)
+    xp, width = namespace(experiment, totals), 1 if len(n) == 1 else _CHUNK
+    chunks = -(-len(n) // width)
+    index = np.minimum(np.arange(chunks * width), len(n) - 1).reshape(chunks, width)
     data = Data(with_trailing_axes(experiment, 1), n[index], xp.asarray(totals)[..., index])
-    values = Cellwise(_values, (_CHUNK,))(data)
-    return values.reshape(*values.shape[:-2], chunks * _CHUNK)[..., : len(n)]
+    values = Cellwise(_values, (width,))(data)
+    return values.reshape(*values.shape[:-2], chunks * width)[..., : len(n)]
 
 
 def _running_totals(x: Array) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -43,7 +43,7 @@ class FiniteLaw:
 
     def cdf(self, q: Any) -> Fraction:
         """P(value ≤ q)."""
-        bound = exact_number("q", q)
+        bound = _fraction("q", q)
         return self.expect(lambda value: value <= bound)
 
     def sf(self, q: Any) -> Fraction:
@@ -52,16 +52,21 @@ class FiniteLaw:
 
     def quantile(self, p: Any) -> Fraction:
         """The least value whose `cdf` is at least p."""
-        if not 0 <= (share := exact_number("p", p)) <= 1:
+        if not 0 <= (share := _fraction("p", p)) <= 1:
             raise ValueError(f"p must be within [0, 1], but it is {p}")
         reached = zip(self.values, itertools.accumulate(self.probabilities), strict=True)
         return next(value for value, total in reached if total >= share)
 
 
+def _fraction(name: str, value: Any) -> Fraction:
+    """Nothing here becomes a float, so a fraction need not be within their range."""
+    return value if isinstance(value, Fraction) else exact_number(name, value)
+
+
 def _exact(name: str, values: Any) -> list[Fraction]:
     if np.ndim(values) != 1:
         raise ValueError(f"{name} must be a list of numbers, but it is {values!r:.80}")
-    return [exact_number(f"{name}[{i}]", x) for i, x in enumerate(values)]
+    return [_fraction(f"{name}[{i}]", x) for i, x in enumerate(values)]
 
 
 def _weights(name: str, values: Any, count: int) -> list[Fraction]:
@@ -145,9 +150,9 @@ def table_law(signals: Any, prior: Any, hypothesis: Any, truth: Any, n: int = 1)
 def table_posterior(signals: Any, prior: Any, observed: Iterable[int]) -> list[Fraction]:
     """The weights of the rows after the signals with these indices, to be the next `prior`."""
     table = _table(signals)
-    seen = [whole_number("an observed signal", s, 0, len(table[0]) - 1) for s in observed]
+    seen = Counter(whole_number("an observed signal", s, 0, len(table[0]) - 1) for s in observed)
     pairs = zip(_weights("prior", prior, len(table)), table, strict=True)
-    joint = [weight * math.prod(row[s] for s in seen) for weight, row in pairs]
+    joint = [weight * math.prod(row[s] ** k for s, k in seen.items()) for weight, row in pairs]
     if not (total := sum(joint)):
         raise ValueError("the observed signals are impossible under the prior")
     return [x / total for x in joint]

@@ -118,16 +118,39 @@ def test_an_exponential_family_with_an_improper_density(rng):
     np.testing.assert_allclose(got, np.outer([30, 30**0.5], 1 / x.sum(axis=1)), rtol=1e-10)
 
 
-def test_narrow_priors_and_priors_with_poles():
+@pytest.mark.parametrize("is_integrated", [False, True])
+def test_narrow_priors_and_priors_with_poles(is_integrated):
+    def stated(prior):
+        return priors.Truncated(prior, -np.inf, np.inf) if is_integrated else prior
+
     width = np.array([1e-9, 1e-3, 1, 1e3])
-    got = estimators.summary(families.Normal(1), priors.Normal(0, width), [2])
+    got = estimators.summary(families.Normal(1), stated(priors.Normal(0, width)), [2])
     variance = 1 / (1 + width**-2)
     np.testing.assert_allclose(
         [got[0] / variance**0.5, got[1] ** 2 / variance], [2 * variance**0.5, width**0], 0, 1e-9
     )
-    a = np.array([[0.5], [0.1], [0.01]])
-    got = estimators.posterior_mean(families.Bernoulli(), priors.Beta(a, a), [[1, 1, 1], [0, 0, 0]])
+    a, x = np.array([[0.5], [0.1], [0.01]]), [[1, 1, 1], [0, 0, 0]]
+    got = estimators.posterior_mean(families.Bernoulli(), stated(priors.Beta(a, a)), x)
     np.testing.assert_allclose(got, (a + np.array([3, 0])) / (3 + 2 * a), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("family", "prior", "x", "exact"),
+    [
+        (families.Binomial(4), priors.Beta(2, 3), [4, 1], stats.beta(7, 6)),
+        (families.Bernoulli(), priors.Beta(1, 1e-30), [1, 1], stats.beta(3, 1e-30)),
+        (families.Geometric(), FLAT, [0, 7], stats.beta(3, 8)),
+        (families.Poisson(), priors.Gamma(0.5, 2), [0, 0], stats.gamma(0.5, scale=1 / 4)),
+        (families.Exponential(), FLAT, [1e30], stats.gamma(2, scale=1e-30)),
+        (families.Normal(2), FLAT, [1, 2, 3, 6], stats.norm(3, 1)),
+        (families.Normal(1), priors.Normal(0, 1e-50), [5], stats.norm(5e-100, 1e-50)),
+        (families.Normal(1e-9), priors.Normal(1e9, 1e3), [0], stats.norm(1e-15, 1e-9)),
+    ],
+)
+def test_conjugate_pairs(family, prior, x, exact):
+    mean, deviation = estimators.summary(family, prior, x)
+    assert abs(mean - exact.mean()) <= 1e-12 * exact.std() + 4e-16 * exact.mean()
+    assert deviation == pytest.approx(exact.std(), rel=1e-13, abs=0)
 
 
 @pytest.mark.slow

@@ -115,6 +115,15 @@ def test_continuous_laws_can_fail_but_are_never_said_to_hold():
     assert other.sf(t) < own.sf(t)
 
 
+def test_a_posterior_too_small_for_a_float_stays_exact():
+    signals, odds = [[0.5, 0.5], [1e-4, 1 - 1e-4]], Fraction(2, 10**4) ** 100
+    found = table_law(signals, [1, 1], hypothesis=1, truth=0, n=100)
+    assert found.values[0] == odds / (1 + odds)
+    assert found.cdf(found.values[0]) == Fraction(1, 2**100)
+    after = law.table_posterior(signals, [1, 1], [0] * 100)
+    assert law.table_posterior(signals, after, []) == [1 / (1 + odds), odds / (1 + odds)]
+
+
 def test_a_bad_table():
     with pytest.raises(ValueError, match=r"signals\[1\] must add up to 1, but it adds up to 0.9"):
         table_law([[0.5, 0.5], [0.2, 0.7]], [1, 1], 0, 0)
