@@ -3,7 +3,7 @@
 from jaxpost.expectation._cells import Cellwise
 from jaxpost.expectation._curve import Curve
 from jaxpost.expectation._features import later_gains, rebound
-from jaxpost.expectation._loops import on_cpu, on_host, write_blocks, write_rows
+from jaxpost.expectation._loops import ON_ONE_THREAD, on_cpu, on_host, write_blocks, write_rows
 from jaxpost.expectation._modes import MAX_N_MAX, Modes, as_n_max, modes
 from jaxpost.expectation._problem import SHORT_N, Batch, Problem
 from jaxpost.expectation._product import MIN_SIDE, subgrid_shape, suits_grids
@@ -16,6 +16,7 @@ from jaxpost.expectation._turns import examine, turning_points
 __all__ = [
     "MAX_N_MAX",
     "MIN_SIDE",
+    "ON_ONE_THREAD",
     "SHORT_N",
     "Batch",
     "Cellwise",

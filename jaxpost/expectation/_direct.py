@@ -25,7 +25,7 @@ def suits(batch: Batch) -> bool:
     is_plain = (
         isinstance(prior, priors.Discrete | priors.Beta) and batch.parameters <= 2 * _MOST_ATOMS
     )
-    return batch.size == 1 and batch.short and isinstance(family, families.Bernoulli) and is_plain
+    return batch.is_alone and batch.short and isinstance(family, families.Bernoulli) and is_plain
 
 
 def _running_products(first: Any, ratios: np.ndarray) -> np.ndarray:

@@ -49,6 +49,16 @@ def empty(xp: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
+def unfused(
+    is_wanted: Array, f: Callable[..., Array], shape: tuple[int, ...], *inputs: Any
+) -> Array:
+    """f of the inputs, in a branch, across which XLA cannot fuse.
+
+    It would repeat for each cell what makes the inputs, and vectorise nothing that holds a slice.
+    """
+    return lax.cond(is_wanted, f, lambda *_: jnp.zeros(shape), *inputs)
+
+
 def write_blocks(
     work: Callable[[Array, Tree], tuple[Any, Tree]],
     count: Array,

@@ -136,6 +136,8 @@ class Batch:
     rank: int = dataclasses.field(metadata={"static": True})
     short: bool = dataclasses.field(metadata={"static": True})
     """Whether all problems are known to share a few small n."""
+    is_alone: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether it is one concrete problem as the caller gave it, and no piece of a larger job."""
 
     @staticmethod
     def of(problem: Any, n: Array) -> "Batch":
@@ -152,7 +154,8 @@ class Batch:
         ]
         structure = jax.tree.structure(problem)
         short = not is_traced(n) and n.size <= SHORT_N + 1 and bool(n.max(initial=0) <= SHORT_N)
-        return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank, short)
+        is_alone = not shape and not is_traced(leaves, n)
+        return Batch(leaves, n.reshape((1,) * rank + (n.size,)), structure, rank, short, is_alone)
 
     @staticmethod
     def stacked(problems: Problem, length: int) -> "Batch":
@@ -180,7 +183,7 @@ class Batch:
     def take(self, indices: Array) -> "Batch":
         """The problems at some flat indices. Sample sizes that they share stay shared."""
         xp = namespace(self, indices)
-        if xp is np and self.rank == self.size == len(indices) == 1:
+        if self.is_alone and len(indices) == 1:
             return self
         coordinates = xp.unravel_index(indices, self.shape)
 
@@ -207,4 +210,4 @@ class Batch:
         )
 
     def replace(self, **changes: Any) -> "Batch":
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(self, is_alone=False, **changes)

@@ -158,8 +158,7 @@ def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Arr
     """
     xp, extra, length = namespace(batch), derivative.shape(batch), batch.n.shape[-1]
     out = empty(xp, (batch.size, length, *extra))
-    is_direct = xp is np and not extra and _direct.suits(batch)
-    if is_direct and last is None and not np.isnan(values := _direct.log_psi(batch)).any():
+    if _direct.suits(batch) and not np.isnan(values := _direct.log_psi(batch)).any():
         out[:] = _limited(values, derivative, batch.problem.prior.is_discrete)
         return out.reshape(batch.shape + out.shape[1:])
 

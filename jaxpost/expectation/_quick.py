@@ -1,6 +1,6 @@
 """Whole curves by the fastest method alone, for the inner loop of an optimiser."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.expectation._derivative import Derivative
+from jaxpost.expectation._loops import unfused
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import Batch, Problem
 
@@ -27,11 +28,14 @@ def quick_log_psi(problems: Problem, length: int, last: Array, kernel: Kernel) -
     method = methods[-1 if kernel == "general" else 0]
     width = method.width
 
+    def compute(inputs: Any, n: Array) -> Array:
+        return method.compute(inputs, n, *method.options)
+
     def fill(run: Array, out: Array) -> Array:
         n = jnp.minimum(run * width + jnp.arange(float(width)), last)
         n = jnp.broadcast_to(n, (batch.size, width))
         inputs = method.prepare(problems, n, *method.options) if method.prepare else problems
-        values = method.compute(inputs, n, *method.options)
+        values = unfused(run * width <= last, compute, n.shape, inputs, n)
         return lax.dynamic_update_slice_in_dim(out, values, run * width, 1)
 
     out = jnp.zeros((batch.size, -(-length // width) * width))

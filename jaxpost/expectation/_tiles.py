@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, namespace
-from jaxpost.expectation._loops import ON_ONE_THREAD, cores, on_cpu, write_rows
+from jaxpost.expectation._loops import ON_ONE_THREAD, cores, on_cpu, unfused, write_rows
 from jaxpost.expectation._problem import Batch
 
 BLOCK_CELLS = 2**17
@@ -60,17 +60,15 @@ def _run_tiles(method: Method, strips: Batch, count: Array) -> Array:
     def tile(inputs: Any, n: Array) -> Array:
         return jnp.moveaxis(method.compute(inputs, n, *method.options), (0, 1), (-2, -1))
 
-    def blank(*_: Any) -> Array:
-        return jnp.zeros((*method.value_shape, method.strips, method.width))
-
     def step(i: Array, out: Array) -> Array:
         def cut(x: Array) -> Array:
             return lax.dynamic_slice_in_dim(x, start, method.strips, allow_negative_indices=False)
 
         start, n = i * method.strips, strips.n
         arguments = jax.tree.map(cut, inputs), n if method.shares_n else cut(n)
-        # XLA cannot fuse across a branch, and does not vectorise what it has fused with a slice.
-        values = lax.cond(start < count, tile, blank, *arguments)
+        values = unfused(
+            start < count, tile, (*method.value_shape, method.strips, method.width), *arguments
+        )
         return lax.dynamic_update_slice_in_dim(out, values, start, -2)
 
     out = jnp.zeros((*method.value_shape, strips.size, method.width))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array, broadcasting
-from jaxpost.expectation import Kernel, quick_log_psi
+from jaxpost.expectation import ON_ONE_THREAD, Kernel, quick_log_psi
 from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._space import Space
@@ -136,7 +136,7 @@ def _step(
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=ON_ONE_THREAD)
 @broadcasting
 def _step_all(ascent: Ascent, restarts: _Restart, index: Array, last: Array) -> _Restart:
     points = jax.vmap(functools.partial(_locate, ascent.space))(restarts)
