@@ -3,7 +3,7 @@
 import os
 import sys
 
-_VARIABLE = "JAX_ENABLE_X64"
+_VARIABLE, _OURS = "JAX_ENABLE_X64", "on"
 _given = os.environ.get(_VARIABLE)
 
 
@@ -13,11 +13,11 @@ def turn_on() -> None:
 
         jax.config.update("jax_enable_x64", True)
     else:
-        os.environ[_VARIABLE] = "1"
+        os.environ[_VARIABLE] = _OURS
 
 
 def restore_environment() -> None:
     """For when JAX has loaded, so that child processes do not inherit the mode."""
-    os.environ.pop(_VARIABLE, None)
-    if _given is not None:
-        os.environ[_VARIABLE] = _given
+    if os.environ.get(_VARIABLE) == _OURS:
+        del os.environ[_VARIABLE]
+        os.environ.update({} if _given is None else {_VARIABLE: _given})

@@ -102,10 +102,11 @@ def _summary(
             *lines,
             f"The most is {chance}, at n = {result['best_n']:,}.",
         ]
+    checked = result["n"] + goal["lookahead"]
     ranges = " or ".join(_range(*run) for run in result["critical"])
     return [
         f"n = {result['n']}",
-        f"There {chance}, and is at least {power} up to n = {result['n'] + goal['lookahead']}.",
+        f"There {chance}, and is at least {power} as far as was checked, to n = {checked}.",
         *lines,
         f"The evidence is enough if the {statistic} of the observations is {ranges}.",
     ]

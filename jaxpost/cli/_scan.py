@@ -100,6 +100,7 @@ def _summary(result: "jp.scanning.ScanResult", out: Path, shard: str | None) -> 
         lines.append(f"{result.matched:,} points meet the filter.")
     if result.undecided:
         lines.append(f"{result.undecided:,} points have undecided steps, which may hide modes.")
+        lines.append("Their column undecided is above 0, and jaxpost certify --at settles one.")
     lines += [
         f"{count:,} points have no result: {status}."
         for status, count in result.statuses.most_common()

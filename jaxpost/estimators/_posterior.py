@@ -44,7 +44,7 @@ _CAUSES = {
     Status.IMPOSSIBLE: "the data are impossible for every theta that the prior allows",
     Status.IMPROPER: "the posterior is improper: its tails are heavy, or tied data meet at a pole",
     Status.FAILED: "the posterior has no value: a log density is NaN, where outside its support "
-    "it must be -inf, or it has a singular point that is not listed",
+    "it must be -inf, or it has a singular point that is not listed, or a parameter is too extreme",
     Status.MASS: f"the posterior mean does not exist: {_HEAVY}",
     Status.MEAN: f"the posterior variance is infinite: {_HEAVY}",
 }
@@ -176,6 +176,9 @@ def summary(
     data, valid = checked_data(family, prior, x)
     mean, variance, status = summarise(data)
     xp, valid = namespace(variance), valid & refuse(status, Status.MEAN)
+    is_shown = (variance > 0) | (status != Status.VARIANCE) | bool(data.prior.listed_atoms().size)
+    demand = "be at least 2.3e-308, so that its root can be found"
+    valid = valid & enforce([Requirement("the posterior variance", variance, is_shown, demand)])
     return spoiled(mean, valid), spoiled(
         xp.where(status == Status.VARIANCE, xp.sqrt(variance), np.inf), valid
     )

@@ -72,6 +72,13 @@ def test_jumps_have_closed_forms(n, rng):
     np.testing.assert_allclose([low - got[0], got[1]], 1 / n, 1e-9, 1e-12)
 
 
+def test_a_spread_that_underflows_is_not_given_as_0():
+    model = families.Poisson(), priors.Gamma(1, 1e200), [1, 0, 1]
+    assert estimators.posterior_mean(*model) == pytest.approx(3e-200, rel=1e-14, abs=0)
+    with pytest.raises(ValueError, match="variance must be at least"):
+        estimators.summary(*model)
+
+
 def test_moments_that_do_not_exist():
     family = families.UniformScale()
     assert estimators.summary(family, FLAT, [1, 3, 2]) == (pytest.approx(6, rel=1e-10), np.inf)
