@@ -21,7 +21,7 @@ from scipy import special
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._loops import cores
+from jaxpost.expectation._loops import ON_ONE_THREAD, cores
 
 BERNOULLI = families.Bernoulli()
 TOLERANCE = 1e-11
@@ -53,7 +53,7 @@ def seconds_per_division() -> float:
     def divide(x: jax.Array) -> jax.Array:
         return jax.lax.fori_loop(0, rounds, lambda _, x: sum(1 / (x + i) for i in range(16)), x)
 
-    program = jax.jit(divide)
+    program = jax.jit(divide, compiler_options=ON_ONE_THREAD)
     _, seconds, _ = timed(partial(program, np.ones(size)), 5)
     return seconds / (16 * size * rounds) / (cores() if jax.default_backend() == "cpu" else 1)
 
@@ -94,6 +94,7 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
         prior = priors.Discrete(atoms, weights)
         return jp.log_psi(BERNOULLI, prior, atoms[..., 0], theta1, range(n_max + 1))
 
+    division = seconds_per_division()
     first, seconds, ours = timed(partial(curves, atoms, weights, theta1), repeats)
     memory, ours = peak_megabytes(), np.asarray(ours).reshape(-1, n_max + 1)
     _, jit_seconds, _ = timed(partial(jax.jit(curves), atoms, weights, theta1), repeats)
@@ -134,7 +135,7 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     if not grid:
         slopes = jax.grad(lambda *problem: curves(*problem).sum(), (0, 1, 2))
         gradient = f"{timed(partial(slopes, atoms, weights, theta1), repeats)[1] / seconds:.1f}"
-        floor = f"{seconds / (ours.size * terms * seconds_per_division()):.1f} ({terms:.0f})"
+        floor = f"{seconds / (ours.size * terms * division):.1f} ({terms:.0f})"
 
     name = f"{count} priors × {count} θ1" if grid else f"{count:,} problems"
     cells = [

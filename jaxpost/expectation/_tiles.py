@@ -127,9 +127,9 @@ def run(method: Method, batch: Batch, pending: Array = None) -> Array:
 
 def complete(methods: list[Method], batch: Batch, values: Array, wanted: Array = None) -> Array:
     """Fill the `wanted` cells of `values` that are NaN, trying each method on what is left."""
-    if not methods:
-        return values
     xp, extra = namespace(batch, values, wanted), tuple(range(2, values.ndim))
+    if not methods or (xp is np and not np.isnan(values.max(initial=0))):
+        return values
 
     def attempt(rows: Array, values: Array) -> Array:
         part, known = batch.take(rows), values[rows]

@@ -145,8 +145,9 @@ def weight_requirements(weights: Array, count: int, parts: str) -> Iterator[Requ
         )
     usable = (weights >= 0) & (weights < np.inf)
     yield Requirement("weights", weights, usable, "be finite and not negative", 1)
-    largest = weights.max(axis=-1)
-    yield Requirement("the largest of the weights", largest, largest > 0, "be positive")
+    # The sum is 0 just if the largest is, and NumPy finds it much faster.
+    total = namespace(weights).einsum("...j->...", weights)
+    yield Requirement("the largest of the weights", total, total > 0, "be positive")
 
 
 def as_prior(name: str, prior: object) -> AbstractPrior:
