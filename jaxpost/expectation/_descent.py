@@ -4,13 +4,13 @@ Only the largest n of a run is integrated. With R the marginal likelihood over t
 follow from R(n, k) = (1 − θ0) R(n + 1, k) + θ0 R(n + 1, k + 1), in which nothing cancels.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._tiles import each_strip
 from jaxpost.families import AbstractTrials
 from jaxpost.numerics import Split, exp, log
 
@@ -27,9 +27,7 @@ def suits(batch: Batch) -> bool:
     return is_long and isinstance(family, AbstractTrials) and prior.needs_quadrature(family)
 
 
-def log_psi(problems: Problem, n: Array) -> Array:
-    """log ψ at (1, width) n. It is NaN for many trials, and for θ0 or θ1 at an edge."""
-    problem, n = jax.tree.map(lambda x: x[0], (problems, n))
+def _run(problem: Problem, n: Array) -> Array:
     family, theta1 = problem.family, problem.theta1
     measure = problem.prior.measure(family)
     theta0, prior, _ = measure.target(problem.theta0)
@@ -63,5 +61,9 @@ def log_psi(problems: Problem, n: Array) -> Array:
     growth, out = jnp.exp(jnp.roll(log_r, -1) - log_r), jnp.full_like(n, jnp.nan)
     state = most, growth, logs, jnp.zeros(_COUNTS), out
     *_, out = lax.while_loop(lambda state: state[0] >= least, descend, state)
-    found = jnp.where(n == 0, 0.0, jnp.where(jnp.isfinite(out), out, jnp.nan)) + prior.to_log()
-    return found[None]
+    return jnp.where(n == 0, 0.0, jnp.where(jnp.isfinite(out), out, jnp.nan)) + prior.to_log()
+
+
+def log_psi(problems: Problem, n: Array) -> Array:
+    """log ψ at (strips, width) n. It is NaN for many trials, and for θ0 or θ1 at an edge."""
+    return each_strip(problems, n, _run)

@@ -17,7 +17,7 @@ from jaxpost.expectation._normal import multivariate_normal_log_psi, normal_log_
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._setting import settings
 from jaxpost.expectation._tallies import tallied_log_psi
-from jaxpost.expectation._tiles import BLOCK_CELLS, Method
+from jaxpost.expectation._tiles import BLOCK_CELLS, Method, each_strip
 from jaxpost.numerics import edge_guard
 
 Stage: TypeAlias = Callable[..., Any]
@@ -108,9 +108,7 @@ def general_strips(batch: Batch, derivative: Derivative) -> int:
 
 def each_cell(problems: Problem, n: Array, f: Callable[[Problem, Array], Array]) -> Array:
     """Map a function of one problem and one n over a tile of width 1."""
-    if len(n) == 1:  # Loops take long to trace under `vmap`.
-        return f(*jax.tree.map(lambda x: x[0], (problems, n[:, 0])))[None, None]
-    return jax.vmap(f)(problems, n[:, 0])[:, None]
+    return each_strip(problems, n[:, 0], f)[:, None]
 
 
 def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:

@@ -43,6 +43,13 @@ class Method(NamedTuple):
     """Whether every strip has the same n, which `compute` then gets as one row."""
 
 
+def each_strip(problems: Any, n: Array, f: Callable[[Any, Array], Array]) -> Array:
+    """Map a function of one problem and its n over a tile."""
+    if len(n) == 1:  # Loops take long to trace under `vmap`.
+        return f(*jax.tree.map(lambda x: x[0], (problems, n)))[None]
+    return jax.vmap(f)(problems, n)
+
+
 def _device_factor(calls: float) -> int:
     """How much to enlarge the tiles of a job that would take a CPU this many calls."""
     return 1 if on_cpu() else next((f for f in _GPU_FACTORS if f >= calls), _GPU_FACTORS[-1])

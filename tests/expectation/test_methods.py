@@ -142,6 +142,19 @@ def test_one_short_curve_compiles_nothing(rng, kind, compilations):
     assert_accurate(singly[settled], together[settled], 1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["triangle", "walk", "trapezoid", "descent"])
+def test_the_larger_tiles_of_a_gpu(rng, kind, monkeypatch):
+    family = {"walk": families.Poisson(), "trapezoid": families.Normal(1)}.get(kind, BERNOULLI)
+    prior = priors.Discrete([0.2, 0.5, 0.85], [2, 1, 1])
+    if kind == "descent":
+        prior = priors.Truncated(priors.Beta(2, 3), 0.1, 0.9)
+    arguments = family, prior, 0.2, rng.uniform(0.2, 0.8, 5), range(40)
+    expected = jp.log_psi(*arguments)
+    monkeypatch.setattr("jaxpost.expectation._tiles._device_factor", lambda _: 2)
+    assert_accurate(jp.log_psi(*arguments), expected, 1e-13)
+
+
 def test_the_normal_closed_form(rng):
     mu, theta0, theta1 = rng.normal(0, 3, (3, PROBLEMS))
     sigma, tau = draw(rng, "poisson", (PROBLEMS, 2)).T
