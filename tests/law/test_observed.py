@@ -84,6 +84,7 @@ def test_a_draw_from_a_truncated_prior():
     assert stats.kstest(shares, "uniform").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_fan():
     ax = jp.plot.fan(COIN, PRIOR, jp.Atoms([0.2, 0.5]), 0.4, 20, ax=Figure().add_subplot())
     mean = next(line for line in ax.lines if "mean" in line.get_label())

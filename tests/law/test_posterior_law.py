@@ -35,6 +35,7 @@ def counts_table(law_of, n, chosen, truth):
     return values[chances > 0], chances[chances > 0]
 
 
+@pytest.mark.slow
 def test_a_set_of_atoms_with_coin_tosses():
     law = jp.posterior_law(COIN, PRIOR, jp.Atoms([0.2, 0.5]), 0.4, 400)
     values, chances = counts_table(stats.binom, 400, [0, 2], stats.binom(400, 0.4))
