@@ -34,14 +34,12 @@ def test_what_the_library_has_becomes_its_own(distribution, prior):
     jax.tree.map(np.testing.assert_allclose, priors.from_numpyro(distribution), prior)
 
 
-@pytest.mark.slow
 def test_a_density_ends_with_its_support():
     got = jp.log_psi(COIN, priors.from_numpyro(dist.Uniform(0.2, 0.6)), [0.3, 0.7], 0.5, [0, 9])
     known = priors.Truncated(priors.Beta(1, 1), 0.2, 0.6)
     assert_accurate(got, jp.log_psi(COIN, known, [0.3, 0.7], 0.5, [0, 9]), 1e-9)
 
 
-@pytest.mark.slow
 def test_a_narrow_density_far_from_zero():
     prior = priors.from_numpyro(dist.StudentT(3.0, 500.0, 1e-3))
     got = jp.log_psi(families.Normal(1), prior, 500.001, 500, 0)

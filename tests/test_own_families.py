@@ -88,7 +88,6 @@ def test_a_statistic_with_a_pole_and_no_claim_of_log_concavity():
     assert_accurate(jp.log_psi(Precision(), ATOMS, 0.2, 0.3, n), expected, 1e-10)
 
 
-@pytest.mark.slow
 def test_a_likelihood_that_peaks_at_infinity():
     def marginal(k):
         return integrate.quad(
@@ -105,7 +104,6 @@ def test_a_likelihood_that_peaks_at_infinity():
         jp.fisher_information(Logit(), 30)
 
 
-@pytest.mark.slow
 def test_marginals_of_data_that_never_come_do_no_harm():
     def term(u, n):
         marginal = 2 * u ** (1 - n / 4) * special.kv(2 - n / 2, 2 * u**0.5)
@@ -122,7 +120,6 @@ def test_modes():
     assert (own.count, own.undecided) == (known.count, 0)
 
 
-@pytest.mark.slow
 def test_theory():
     theta0, theta1, prior = 0.2, np.array([0.2, 0.2 + 1e-13, 0.21, 0.95]), priors.Beta(0.5, 2)
     results = [

@@ -63,7 +63,6 @@ def test_a_window_deep_in_a_normal_tail():
         assert_accurate(at_zero, mp.log(mp.npdf(1000 + mp.mpf(1e-3)) / mp.ncdf(-1000)))
 
 
-@pytest.mark.slow
 def test_truncating_a_mixture_reweights_its_parts():
     spikes = priors.Discrete([0.5, 0.7, 7.0], [1, 2, 3])
     whole = priors.Truncated(priors.Mixture([spikes, priors.Flat()], [1, 1]), 0.25, 0.75)
@@ -125,7 +124,6 @@ def test_an_improper_density_is_an_error(a, b):
         jp.log_psi(BERNOULLI, beta_as_density(a, b), 0.3, 0.4, 5)
 
 
-@pytest.mark.slow
 def test_gradients_reach_what_a_density_closes_over():
     def of_density(mu):
         prior = priors.Density(lambda t: -((t - mu) ** 2) / 2, -np.inf, np.inf)
@@ -140,7 +138,6 @@ def test_gradients_reach_what_a_density_closes_over():
 
 
 @pytest.mark.parametrize("family", [families.Poisson(), families.Exponential()])
-@pytest.mark.slow
 def test_a_beta_prior_of_1e15_without_conjugacy(family):
     # Beta(a, b) is Gamma(a, b) to within a²/b.
     got = jp.log_psi(family, priors.Beta(2, 1e15), 1e-15, 2e-15, SIZES[:5])

@@ -32,7 +32,6 @@ def test_the_whole_benchmark_names_every_function_that_computes():
     assert benchmark_all.line(row, division=1e-9)[0] == pytest.approx(row.each / 2e-9)
 
 
-@pytest.mark.slow
 def test_the_benchmark_runs_and_checks_its_answers():
     cells = benchmark.headline(count=40, n_max=20, grid=False, repeats=1, seed=0).split(" | ")
     assert cells[0] == "| 40 problems, n ≤ 20"
@@ -46,12 +45,10 @@ def test_the_figures_and_the_claims(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out in (ROOT / "docs" / "paper.md").read_text()
 
 
-@pytest.mark.slow
 def test_the_design_benchmark_runs_and_checks_its_answers():
     assert len(benchmark_design.rows(2, is_truncated=True, seed=0)) == 3
 
 
-@pytest.mark.slow
 def test_the_estimator_scripts():
     assert benchmark_estimators.cauchy(400, seed=0).count("|") == 5
     assert "| C₁: Cauchy | 5.0000 |" in "".join(estimator_theorems.expansions(40, 50))

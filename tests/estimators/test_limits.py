@@ -84,9 +84,6 @@ def two_sided(power):
     )
 
 
-SLOW = pytest.mark.slow
-
-
 @pytest.mark.parametrize(
     ("family", "theta", "n"),
     [
@@ -95,8 +92,8 @@ SLOW = pytest.mark.slow
         (families.ShiftedGamma(0.5), 0, 64),
         (families.ShiftedGamma(1.25), 0, 64),
         (families.TwoLevel(1.8, 0.2), 0.5, 200),
-        pytest.param(two_sided(-0.4), 0, 100, marks=SLOW),
-        pytest.param(families.ShiftedGamma(2), 0, 2000, marks=SLOW),
+        (two_sided(-0.4), 0, 100),
+        (families.ShiftedGamma(2), 0, 2000),
     ],
 )
 def test_the_finite_law_nears_the_limit(family, theta, n):
@@ -105,7 +102,6 @@ def test_the_finite_law_nears_the_limit(family, theta, n):
     assert stats.ks_2samp(errors, limit.sample(6, 800)).pvalue > 0.003
 
 
-@SLOW
 def test_the_finite_law_nears_that_of_a_cusp():
     family = families.Location(lambda z: -(abs(z) ** 0.25) * jnp.where(z < 0, 1, 3) - z * z, [0])
     limit, x = estimators.limit(family, 0), estimators.sample(5, family, 0, (400, 200))
@@ -141,7 +137,6 @@ def test_risks_against_closed_forms_and_published_simulations():
     assert found.standard_error < plain.standard_error / 10
 
 
-@pytest.mark.slow
 def test_the_bias_of_a_rate():
     found = estimators.risk(1, families.Exponential(), FLAT, 2, 20, 3000)
     assert_near(found.value, found.standard_error, 4 * 27 / (19 * 18))
@@ -174,7 +169,6 @@ def test_psi_of_the_uniform_and_its_limit():
     assert estimators.psi(0, family, FLAT, 0, 2, 5, 10).value == 0
 
 
-@pytest.mark.slow
 def test_psi_keeps_its_relative_error_as_it_decays():
     normal = families.Location(lambda z: -z * z / 2)
     found = estimators.psi(0, normal, FLAT, 0, 3, [4, 64], 500)

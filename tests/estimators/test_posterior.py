@@ -62,7 +62,7 @@ def test_the_tuned_kernels_agree_with_the_general_method(rng):
         np.testing.assert_allclose(got[taken], expected[taken, 1:3], rtol=1e-9, atol=1e-10)
 
 
-@pytest.mark.parametrize("n", [1, 50, pytest.param(10**5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n", [1, 50, 10**5])
 def test_jumps_have_closed_forms(n, rng):
     x = 1000 + rng.random((3, n))
     low, high = x.min(axis=1), x.max(axis=1)
@@ -118,7 +118,6 @@ def test_two_levels_with_a_prior(rng):
     np.testing.assert_allclose(density, [expected, 0], rtol=1e-10)
 
 
-@pytest.mark.slow
 def test_an_exponential_family_with_an_improper_density(rng):
     x, jeffreys = rng.exponential(1, (4, 30)), priors.Density(lambda t: -jnp.log(t), 0, np.inf)
     got = estimators.summary(families.Exponential(), jeffreys, x)
@@ -160,7 +159,6 @@ def test_conjugate_pairs(family, prior, x, exact):
     assert deviation == pytest.approx(exact.std(), rel=1e-13, abs=0)
 
 
-@pytest.mark.slow
 def test_a_spike_in_the_prior_and_a_narrow_mode_in_the_density():
     prior = priors.Mixture([priors.Normal(0, 1e-4), priors.Normal(1, 10)], [1, 1])
     weights = stats.norm([0, 1], np.hypot(1, [1e-4, 10])).pdf(2)
@@ -209,7 +207,6 @@ def test_the_rescaled_density():
     np.testing.assert_allclose(got, np.exp(u - 0.5) * (u < 0.5), rtol=1e-9)
 
 
-@pytest.mark.slow
 def test_under_tracing():
     def estimate(x):
         return estimators.posterior_mean(families.ShiftedGamma(1), FLAT, x)

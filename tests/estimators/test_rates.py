@@ -103,10 +103,7 @@ LOCATIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [*list(LOCATIONS)[:3], *(pytest.param(x, marks=pytest.mark.slow) for x in list(LOCATIONS)[3:])],
-)
+@pytest.mark.parametrize("name", LOCATIONS)
 def test_the_second_order_risk_of_location_families(name):
     found, known = (
         estimators.expansion(LOCATIONS[name], FLAT, 0),
@@ -136,7 +133,6 @@ def test_a_kink_has_no_expansion():
         estimators.expansion(families.Laplace(), FLAT, 0)
 
 
-@pytest.mark.slow
 def test_a_kink_in_the_prior_has_none_either():
     lasso = priors.Density(lambda t: -abs(t), -np.inf, np.inf, [0])
     assert estimators.expansion(families.Normal(1), lasso, 1).bias == pytest.approx(-1)

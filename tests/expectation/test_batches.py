@@ -76,7 +76,6 @@ def test_jit_and_vmap_agree_with_eager_calls_and_mark_bad_elements(rng):
     assert_accurate(jax.vmap(curves)(atoms, weights, theta1, sizes), expected)
 
 
-@pytest.mark.slow
 def test_a_grid_under_jit_and_nested_vmap(rng):
     (atoms, weights, _), theta1 = problems(rng, 30), rng.uniform(0.1, 0.9, 25)
     inner = jax.vmap(lambda a, w, t: jnp.exp(curves(a, w, t, range(20))), (None, None, 0))
@@ -118,7 +117,6 @@ def test_nearby_sizes_and_new_values_do_not_compile(rng, compilations):
     assert not compilations
 
 
-@pytest.mark.slow
 def test_memory_under_vmap_stays_near_the_output():
     count, n_max = 10_000, 1000
     shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((count, 3), (count, 3), (count,))]
@@ -150,7 +148,6 @@ def test_theta0_finds_its_atom_in_32_bit_floats(atom, theta0):
     assert jp.psi(families.Normal(1), prior, theta0, 0.35, 0) == pytest.approx(0.9, rel=1e-14)
 
 
-@pytest.mark.slow
 def test_a_callers_strict_rank_promotion_does_not_reach_inside():
     def total(weights):
         prior = priors.Truncated(priors.Discrete([0.2, 0.5], weights), [[0], [0.1]], 1)

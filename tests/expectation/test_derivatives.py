@@ -80,7 +80,6 @@ def test_an_atom_carries_the_derivative_of_theta0():
 
 
 @pytest.mark.parametrize("x", [[3, 8, 0.3, 0.4], [2, 2, 0.5, 0]])
-@pytest.mark.slow
 def test_a_beta_prior(x):
     def exact(x):
         a, b, theta0, theta1 = x
@@ -94,7 +93,6 @@ def test_a_beta_prior(x):
     )
 
 
-@pytest.mark.slow
 def test_the_general_evaluator_on_continuous_data():
     def closed(x):
         return jp.log_psi(families.Normal(x[0]), priors.Normal(x[1], x[2]), x[3], x[4], 50)
@@ -108,7 +106,6 @@ def test_the_general_evaluator_on_continuous_data():
     np.testing.assert_allclose(jax.jacrev(jax.jacrev(general))(x), expected, rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.slow
 def test_the_ends_of_a_truncation_and_a_zero_mixture_weight():
     def f(x):
         slab = priors.Truncated(priors.Flat(), x[0], x[1])

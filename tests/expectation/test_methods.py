@@ -65,7 +65,7 @@ def test_the_walk_with_conjugate_priors(rng, kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["bernoulli", pytest.param("poisson", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["bernoulli", "poisson"])
 def test_the_walk_with_spikes_and_slabs(rng, kind):
     spikes, slab = discrete(rng, kind, 2), priors.Gamma if kind == "poisson" else priors.Beta
     slabs = [slab(*draw(rng, "poisson", (PROBLEMS, 2)).T ** 2) for _ in range(2)]
@@ -142,7 +142,6 @@ def test_one_short_curve_compiles_nothing(rng, kind, compilations):
     assert_accurate(singly[settled], together[settled], 1e-12)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["triangle", "walk", "trapezoid", "descent"])
 def test_the_larger_tiles_of_a_gpu(rng, kind, monkeypatch):
     family = {"walk": families.Poisson(), "trapezoid": families.Normal(1)}.get(kind, BERNOULLI)
@@ -263,8 +262,8 @@ def test_exponential_data_far_from_theta0(rate, theta1):
     "kind",
     [
         "bernoulli",
-        pytest.param("geometric", marks=pytest.mark.slow),
-        pytest.param("gamma", marks=pytest.mark.slow),
+        "geometric",
+        "gamma",
     ],
 )
 def test_tuned_gradients(rng, kind):

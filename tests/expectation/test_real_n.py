@@ -28,7 +28,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param("exponential", marks=pytest.mark.slow), "poisson"])
+@pytest.mark.parametrize("name", ["exponential", "poisson"])
 def test_values_and_two_derivatives_in_n(name):
     (family, exact), n = CASES[name], np.array([0.1, 0.5, 1, 1.01, 2.5, 300.25])
 

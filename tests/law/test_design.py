@@ -74,7 +74,6 @@ def test_both_methods_on_a_grid(rng):
     np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-250)
 
 
-@pytest.mark.slow
 def test_truncated_betas_agree_with_quadrature(rng):
     a, b, low = *rng.uniform(0.3, 20, (2, 6)), np.array([0, 0, 0.1, 0.3, 0.5, 0.7])
     prior = priors.Truncated(priors.Beta(a, b), low, [0.2, 0.9, 1, 0.6, 1, 0.9])
@@ -102,7 +101,6 @@ def test_a_bound_that_the_bayes_factor_only_tends_to_is_no_tie():
     np.testing.assert_array_equal(got, 1)
 
 
-@pytest.mark.slow
 def test_assurance_under_a_vague_prior():
     vague, n = priors.Gamma(0.01, 0.01), [1, 10, 1000]
     got = jp.evidence_probability(families.Exponential(), vague, 1, vague, n, 10)
@@ -116,7 +114,6 @@ def test_the_most_that_can_be_reached_is_on_the_right_tooth():
     assert (found.best_n, found.probability) == (n[chances.argmax()], pytest.approx(chances.max()))
 
 
-@pytest.mark.slow
 def test_rivals_that_interleave_have_many_critical_runs():
     family, atoms = families.Binomial(50), np.linspace(0.1, 0.9, 8)
     spike_and_slab = priors.Mixture([priors.Discrete(atoms[1::2], [1] * 4), UNIFORM], [9, 1])

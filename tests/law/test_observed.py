@@ -47,7 +47,6 @@ def test_equation_14_and_the_between_rule(count, rng):
     assert 0 < step.is_between.sum() < 30
 
 
-@pytest.mark.slow
 def test_one_step_from_no_data_is_psi():
     problem = families.Exponential(), priors.Gamma(2, 1), 1.5, 2.5
     step = law.one_step(*problem, [])
@@ -73,7 +72,6 @@ def test_paths_average_to_the_mean(family, truth):
     )
 
 
-@pytest.mark.slow
 def test_a_draw_from_a_truncated_prior():
     prior = priors.Truncated(priors.Beta(2, 5), 0.3, 0.6)
     draw = jax.jit(lambda keys: jax.lax.map(lambda key: prior.measure(COIN).sample(key), keys))
@@ -84,7 +82,6 @@ def test_a_draw_from_a_truncated_prior():
     assert stats.kstest(shares, "uniform").pvalue > 0.01
 
 
-@pytest.mark.slow
 def test_the_fan():
     ax = jp.plot.fan(COIN, PRIOR, jp.Atoms([0.2, 0.5]), 0.4, 20, ax=Figure().add_subplot())
     mean = next(line for line in ax.lines if "mean" in line.get_label())

@@ -103,7 +103,6 @@ def test_proposition_2_and_its_failure_for_an_inner_theta():
     assert statuses(rounded(0, None, 7), rounded(0, None, 6))[2] == "undecided"
 
 
-@pytest.mark.slow
 def test_continuous_laws_can_fail_but_are_never_said_to_hold():
     own, other = (
         jp.posterior_law(families.Normal(2), priors.Normal(0, 1), 0.5, truth, 50)

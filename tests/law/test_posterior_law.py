@@ -35,7 +35,6 @@ def counts_table(law_of, n, chosen, truth):
     return values[chances > 0], chances[chances > 0]
 
 
-@pytest.mark.slow
 def test_a_set_of_atoms_with_coin_tosses():
     law = jp.posterior_law(COIN, PRIOR, jp.Atoms([0.2, 0.5]), 0.4, 400)
     values, chances = counts_table(stats.binom, 400, [0, 2], stats.binom(400, 0.4))
@@ -77,7 +76,6 @@ def test_an_interval_with_poisson_data_from_a_prior():
     assert_matches_table(law, *table)
 
 
-@pytest.mark.slow
 def test_a_density_with_geometric_data_whose_tail_is_a_power_law():
     law = jp.posterior_law(families.Geometric(), priors.Beta(2, 3), 0.3, priors.Beta(0.5, 2), 5)
     k = np.arange(3000)
@@ -114,7 +112,6 @@ def test_a_normal_density_far_into_both_tails():
     np.testing.assert_allclose(got, [[float(x), np.nan] for x in expected], rtol=1e-8)
 
 
-@pytest.mark.slow
 def test_an_interval_with_exponential_data_and_an_improper_prior():
     law = jp.posterior_law(families.Exponential(), priors.Flat(), jp.Interval(1, np.inf), 1.3, 7)
     q = np.array([1e-30, 0.2, 0.999])

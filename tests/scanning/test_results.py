@@ -151,7 +151,6 @@ def test_an_invalid_point_says_why(tmp_path):
     assert jp.open_scan(tmp_path).modes.count() == 1
 
 
-@pytest.mark.slow
 def test_a_number_that_only_a_file_has(tmp_path):
     spec = {"family": "binomial:T", "prior": "logitnormal:0,S", "theta0": 0.3, "theta1": 0.4}
     spec |= {"n_max": 2, "columns": "log_psi_0", "axes": {"T": [2, 0.5], "S": [1, 2, -1]}}
@@ -186,7 +185,6 @@ def test_a_shared_axis_uses_the_matrix_product(tmp_path, monkeypatch):
     np.testing.assert_array_equal(jp.open_scan(tmp_path / "a").modes, cube)
 
 
-@pytest.mark.slow
 def test_the_compiled_path_that_a_gpu_takes(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(_job, "on_cpu", lambda: False)
     rows = scanned(figure_2_scan(columns=["peak_n", "log_psi_7"]), tmp_path)

@@ -92,7 +92,6 @@ def test_kills_at_random_moments(launch, expected, tmp_path, rng):
     assert_same(tmp_path, expected)
 
 
-@pytest.mark.slow
 def test_two_runs_on_one_folder_and_two_devices(launch, expected, tmp_path):
     runs = launch(tmp_path), launch(tmp_path, JAX_NUM_CPU_DEVICES="2")
     for process in runs:

@@ -48,7 +48,6 @@ def test_a_seed_fixes_the_result(compilations):
     assert jp.search(seed=2, rounds=3).exact != first.exact
 
 
-@pytest.mark.slow
 def test_many_atoms_on_several_threads():
     """In a process of its own, because the fault to catch is a deadlock."""
     words = ["-m", "jaxpost", "search", "--atoms", "7", "--n-max", "60", "--rounds", "4", "--json"]
@@ -107,13 +106,11 @@ def test_a_failed_run_leaves_the_old_file(words, message, run, tmp_path):
     assert message in err
 
 
-@pytest.mark.slow
 def test_a_beta_prior_that_is_not_log_concave(run):
     words = "search --betas 1 --objective log-concavity --n-max 15 --rounds 3 --json"
     assert 2 in json.loads(run(words)[1])["not_log_concave"]
 
 
-@pytest.mark.slow
 def test_an_own_objective_and_optimiser_reach_a_known_optimum():
     # With θ1 = 0 no events are seen, so ψ(1) = 1 / (1 + exp(1 − atom)) is 3/4 at 1 + log 3.
     find = jp.search(

@@ -63,7 +63,6 @@ def test_the_curvature_tends_to_that_of_theorem_9(problem):
     np.testing.assert_array_less(error, 1e-3 * abs(value))
 
 
-@pytest.mark.slow
 def test_the_bound_holds_for_a_density_with_two_bumps():
     bump, n = jax.scipy.stats.beta.logpdf, [434, 546]
     prior = priors.Density(

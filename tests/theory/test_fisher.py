@@ -47,7 +47,6 @@ def test_derivatives():
     np.testing.assert_allclose(slopes(theta), [2 / 0.3**3 + 2 / 0.7**3, 32, np.nan], rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_a_shifted_gamma_has_information_only_above_shape_2():
     def information(shape):
         return jp.fisher_information(families.ShiftedGamma(shape), 0.0)
