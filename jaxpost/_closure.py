@@ -12,6 +12,7 @@ from jax import core
 from jax.extend.core import Literal, Var
 
 from jaxpost._arrays import Array, is_traced, require_x64
+from jaxpost._identity import Identity, identity
 from jaxpost._leaves import unbatched_field
 
 _SCALAR = jax.ShapeDtypeStruct((), np.float64)
@@ -22,8 +23,7 @@ class _Program:
     """A traced function. Equal programs share compiled code, whichever closure they came from."""
 
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
-    text: str = dataclasses.field(repr=False)
-    code: Any  # The text omits rules for derivatives, so it alone could confuse two functions.
+    identity: Identity = dataclasses.field(repr=False)
 
 
 def _lift_literals(jaxpr: Any) -> tuple[Any, list[Array]]:
@@ -65,13 +65,8 @@ class Closure(eqx.Module):
                 f"gave shape {self.shape}; use jax.vmap for a batch of functions"
             )
         jaxpr, self.literals = _lift_literals(closed.jaxpr)
-        self.constants = [x if is_traced(x) else np.asarray(x) for x in closed.consts]
-        types = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype),
-            (self.constants, _SCALAR, *self.literals),
-        )
-        text = jax.jit(lambda *args: core.eval_jaxpr(jaxpr, *args)).lower(*types).as_text()
-        self.program = _Program(jaxpr, text, getattr(function, "__code__", type(function)))
+        self.constants = [x if is_traced(x) else np.array(x) for x in closed.consts]
+        self.program = _Program(jaxpr, identity(jaxpr))
 
     def __call__(self, x: Array) -> Array:
         def one(x: Array) -> Array:
