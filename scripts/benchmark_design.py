@@ -83,7 +83,9 @@ def rows(side: int, is_truncated: bool, seed: int) -> list[str]:
             lambda *design: scipy_powers(*design, sizes, is_truncated),
         ),
         "sample size up to 1,000": (
-            lambda: jp.sample_size(COIN, *rivals, truth, factor, POWER, n_max=N_MAX).n,
+            lambda: (
+                jp.sample_size(COIN, *rivals, truth, factor, POWER, 1, LOOKAHEAD, n_max=N_MAX).n
+            ),
             lambda *design: scipy_sample_size(*design, is_truncated=is_truncated),
         ),
     }

@@ -27,8 +27,13 @@ def sample_size(
     n_min: Annotated[str, text("NUMBER", "The least n allowed; 1 by default.")] = "1",
     n_max: Annotated[str | None, text("NUMBER", "The largest; 1e8 by default.")] = None,
     lookahead: Annotated[
-        str, text("NUMBER", "How many further sizes must reach the power too; 10 by default.")
-    ] = "10",
+        str | None,
+        text(
+            "NUMBER",
+            "How many further sizes must reach the power too; by default, all that a tooth of the "
+            "saw could take below it.",
+        ),
+    ] = None,
     picture: Annotated[
         Path | None,
         typer.Option("--plot", metavar="FILE", help="Draw power against n in a PNG, SVG or PDF."),
@@ -96,17 +101,22 @@ def _summary(
     if first not in (None, result["n"]):
         lines.append(f"The power first reaches {power} at n = {first}, but falls back.")
     if not result["reachable"]:
-        kept = f" and kept for {goal['lookahead']} more sizes" if first else ""
+        span = f" for {goal['lookahead']} more sizes" if "lookahead" in goal else ""
+        kept = f" and kept{span}" if first else ""
         return [
             f"A power of {power} cannot be reached{kept} with n up to {result['searched_to']:,}.",
             *lines,
             f"The most is {chance}, at n = {result['best_n']:,}.",
         ]
-    checked = result["n"] + goal["lookahead"]
+    if "lookahead" in goal:
+        checked = result["n"] + goal["lookahead"]
+        later = f"is at least {power} as far as was checked, to n = {checked}"
+    else:
+        later = f"no later tooth of the saw takes it below {power}"
     ranges = " or ".join(_range(*run) for run in result["critical"])
     return [
         f"n = {result['n']}",
-        f"There {chance}, and is at least {power} as far as was checked, to n = {checked}.",
+        f"There {chance}, and {later}.",
         *lines,
         f"The evidence is enough if the {statistic} of the observations is {ranges}.",
     ]

@@ -35,6 +35,8 @@ class Outlook(NamedTuple):
     probability: Array
     fringe: Array
     """The chance of the counts that just fail to be enough."""
+    floor: Array
+    """The probability without the counts that are only just enough, which a tooth may lose."""
     starts_enough: Array
     cuts: Array
     """Along a last axis, where the evidence starts or stops being enough; padded with ∞."""
@@ -74,7 +76,8 @@ def _outlook(case: Case, order: int) -> Array:
     found, crossings = trial.cross(trial.survey(), threshold)
     chance = jnp.minimum(trial.chances(crossings, threshold, order).to_float()[1], 1.0)
     chance = jnp.where(case.n > 0, chance, case.argument <= 1) + trial.guard
-    fields = chance, trial.fringe(crossings), crossings.starts_above, crossings.cuts[:MOST_CUTS]
+    outer, inner = trial.fringes(found, crossings)
+    fields = chance, outer, chance - inner, crossings.starts_above, crossings.cuts[:MOST_CUTS]
     return jnp.where(found.failed, jnp.nan, jnp.hstack(fields))
 
 
@@ -107,8 +110,11 @@ class Design(eqx.Module):
 
     @property
     def eased_factor(self) -> Array:
-        """Just so far below the factor that a tie is above it, whatever the rounding."""
-        return self.factor * (1 - self.experiment.accuracy)
+        """Just so far below the factor that a tie is above it in the tuned kernel.
+
+        Its rows are exponentials of numbers near 700, so they are good to about 1e-12 at best.
+        """
+        return self.factor * (1 - self.experiment.accuracy / 5)
 
     def requirements(self) -> Iterator[Requirement]:
         family = self.experiment.family
@@ -124,5 +130,5 @@ class Design(eqx.Module):
 
     def outlook(self, n: Array) -> Outlook:
         """By the general method, for n that broadcast against the designs."""
-        values = Cellwise(_outlook, (3 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
-        return Outlook(values[..., 0], values[..., 1], values[..., 2], values[..., 3:])
+        values = Cellwise(_outlook, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
+        return Outlook(*(values[..., i] for i in range(4)), values[..., 4:])

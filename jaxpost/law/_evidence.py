@@ -21,16 +21,23 @@ from jaxpost.numerics import without_slope
 Region: TypeAlias = list[tuple[float, float]]
 
 
-def probabilities(design: Design, chosen: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """For concrete designs at some flat indices, at distinct n that rise."""
-    out = np.full((len(chosen), len(n)), np.nan)
+def probabilities(
+    design: Design, chosen: np.ndarray, n: np.ndarray, has_floors: bool = False
+) -> np.ndarray:
+    """For concrete designs at some flat indices, at distinct n that rise.
+
+    The first axis holds the probability and, with `has_floors`, `Outlook.floor`.
+    """
+    out = np.full((len(chosen), 1 + has_floors, len(n)), np.nan)
     is_tuned = (n >= 1) & (n <= _triangle.largest_n(design))
     if is_tuned.any():
-        out[:, is_tuned] = _triangle.probabilities(design, chosen, n[is_tuned])
-    out[:, n == 0] = np.broadcast_to(design.factor, design.shape).flat[chosen][:, None] <= 1
-    if (left := np.isnan(out)).any():
+        out[..., is_tuned] = _triangle.probabilities(design, chosen, n[is_tuned], has_floors)
+    out = out.swapaxes(0, 1)
+    out[..., n == 0] = np.broadcast_to(design.factor, design.shape).flat[chosen][:, None] <= 1
+    if (left := np.isnan(out[0])).any():
         rows, columns = np.nonzero(left)
-        out[left] = gathered(design, chosen[rows]).outlook(n[columns]).probability
+        found = gathered(design, chosen[rows]).outlook(n[columns])
+        out[:, left] = (found.probability, found.floor)[: len(out)]
     return out
 
 
@@ -71,7 +78,7 @@ def evidence_probability(
         values = with_trailing_axes(design, n.ndim).outlook(without_slope("n", n)).probability
     else:
         sizes, places = np.unique(n, return_inverse=True)
-        values = probabilities(design, np.arange(math.prod(shape)), sizes)
+        values = probabilities(design, np.arange(math.prod(shape)), sizes)[0]
         values = (values if np.array_equal(sizes, n) else values[:, places]).reshape(
             shape + n.shape
         )

@@ -190,15 +190,32 @@ class Trial(NamedTuple):
 
         return lax.fori_loop(0, (cuts < jnp.inf).sum(), add, totals)
 
-    def fringe(self, crossings: Crossings) -> Array:
-        """On a lattice, the chance of the u that just fail to be above."""
+    def fringes(self, found: Survey, crossings: Crossings) -> Array:
+        """On a lattice, the chances of the u that just fail to be above, and that only just are.
 
-        def add(i: Array, total: Array) -> Array:
-            u = crossings.cuts[i] - ((i % 2 == 1) == crossings.starts_above)
-            return total + predictive(self.family, self.truth, self.n, Split(u[None])).to_float()[0]
+        An end of the range counts among the latter if the level falls towards it, because that is
+        where a new cut appears as n grows.
+        """
+        if not self.family.lattice:
+            return jnp.zeros(2)
+        count, last = (crossings.cuts < jnp.inf).sum(), (found.nodes < jnp.inf).sum() - 1
+        ends, beside = jnp.stack([0, last]), jnp.stack([1, last - 1])
+        is_exposed = (
+            (crossings.starts_above != jnp.stack([False, count % 2 == 1]))
+            & (found.nodes[ends] == jnp.stack(self.family.support(self.n)))
+            & (found.levels[ends] < found.levels[beside])
+            & ~found.is_constant
+        )
 
-        count = (crossings.cuts < jnp.inf).sum()
-        return lax.fori_loop(0, count, add, jnp.zeros(())) if self.family.lattice else jnp.zeros(())
+        def add(i: Array, totals: Array) -> Array:
+            rises = (i % 2 == 1) == crossings.starts_above
+            u = crossings.cuts[i] - jnp.stack([rises, ~rises])
+            u = jnp.where(i < count, u, found.nodes[ends])
+            chances = predictive(self.family, self.truth, self.n, Split(u)).to_float()
+            exposed = jnp.stack([0.0, jnp.where(is_exposed, chances, 0.0).sum()])
+            return totals + jnp.where(i < count, chances, exposed)
+
+        return lax.fori_loop(0, count + is_exposed.any(), add, jnp.zeros(2))
 
 
 def refuse_failures(values: Array, what: str, hint: str = "") -> Requirement:

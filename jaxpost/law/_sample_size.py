@@ -14,9 +14,8 @@ from jaxpost.law import _triangle
 from jaxpost.law._design import Design
 from jaxpost.law._evidence import probabilities, region
 from jaxpost.law._experiment import refuse_failures
-from jaxpost.law._search import NONE, Goal, Progress, after_run, search, some, update
+from jaxpost.law._search import DEFAULT_N_MAX, NONE, Goal, Progress, after_run, search, some, update
 
-DEFAULT_N_MAX = 10**8
 _MAX_N_MAX = 5 * 10**8
 _MAX_LOOKAHEAD = 1000
 _FIRST_RUN = 127
@@ -27,7 +26,7 @@ class SampleSize(eqx.Module):
     """Each array has the batch's shape."""
 
     n: Array
-    """The least n that reaches the power, as do the next `lookahead`; −1 if there is none."""
+    """The least n that reaches the power and keeps it; −1 if there is none."""
     first_crossing: Array
     """The least n that reaches the power at all; −1 if there is none."""
     reachable: Array
@@ -56,27 +55,30 @@ class SampleSize(eqx.Module):
 class _Question(eqx.Module):
     design: Design
     power: Array
-    lookahead: Array
+    lookahead: Array | None
     n_min: Array
     n_max: Array
 
 
 def _read_every_size(progress: Progress, design: Design, goal: Goal, last: int) -> Progress:
     """By the tuned kernel, in runs that double, so that a small answer is a quick one."""
-    progress, low, high = jax.tree.map(np.array, progress), 1, min(_FIRST_RUN, last)
-    while low <= high:
+    progress, low, high = jax.tree.map(np.array, progress), 1, _FIRST_RUN
+    # Past n_max, only the runs that began before it are followed.
+    pause = int((goal.n_max + (0 if goal.lookahead is None else goal.lookahead)).max(initial=0))
+    while low <= last:
+        high = min(high, last, pause if low <= pause else last)
         sizes = np.arange(float(low), high + 1)
         wanted = np.flatnonzero(progress.is_open(goal) & (goal.n_min <= high))
         for start in range(0, len(wanted), _PAGE):
             chosen = wanted[start : start + _PAGE]
-            chances = probabilities(design, chosen, sizes)
+            curves = probabilities(design, chosen, sizes, has_floors=goal.lookahead is None)
             parts = (
                 some(progress, chosen),
                 some(goal, chosen),
-                np.broadcast_to(sizes, chances.shape),
+                np.broadcast_to(sizes, curves[0].shape),
             )
-            update(progress, chosen, after_run(*parts, chances))
-        low, high = high + 1, min(2 * high + 1, last)
+            update(progress, chosen, after_run(*parts, *curves))
+        low, high = high + 1, 2 * high + 1
     return progress
 
 
@@ -89,11 +91,11 @@ def sample_size(
     factor: ArrayLike,
     power: ArrayLike,
     n_min: ArrayLike = 1,
-    lookahead: ArrayLike = 10,
+    lookahead: ArrayLike | None = None,
     *,
     n_max: ArrayLike = DEFAULT_N_MAX,
 ) -> SampleSize:
-    """The least n at which `evidence_probability` is at least `power`, and stays so for a while.
+    """The least n at which `evidence_probability` is at least `power`, and stays so.
 
     For counts that probability is a saw-tooth in n, so a larger study can fall short again.
 
@@ -102,7 +104,8 @@ def sample_size(
     family, hypothesis, alternative, truth, factor
         As for `evidence_probability`.
     lookahead
-        How many further sizes must reach the power too.
+        How many further sizes must reach the power too. By default it is as many as it takes for
+        the saw's teeth to clear the power, so that the answer does not depend on the unit of n.
     n_min, n_max
         The range of the answer.
 
@@ -115,26 +118,30 @@ def sample_size(
     (243, 229, [(0, 97), (146, 243)])
     """
     design = Design.of(family, hypothesis, alternative, truth, factor)
-    names = "power", "lookahead", "n_min", "n_max"
-    goal = Goal(*map(as_real, names, (power, lookahead, n_min, n_max)))
+    goal = Goal(
+        as_real("power", power),
+        None if lookahead is None else as_real("lookahead", lookahead),
+        as_real("n_min", n_min),
+        as_real("n_max", n_max),
+    )
     shape, xp = broadcast_batch_shapes(_Question(design, *goal)), namespace(design, goal)
     limits = [
         Requirement("power", goal.power, (goal.power > 0) & (goal.power < 1), "be between 0 and 1"),
-        whole("lookahead", goal.lookahead, 0, _MAX_LOOKAHEAD),
         whole("n_min", goal.n_min, 1, _MAX_N_MAX),
         whole("n_max", goal.n_max, 1, _MAX_N_MAX),
         Requirement("n_max", goal.n_max, goal.n_max >= goal.n_min, "be at least n_min"),
     ]
+    if goal.lookahead is not None:
+        limits.append(whole("lookahead", goal.lookahead, 0, _MAX_LOOKAHEAD))
     valid = xp.broadcast_to(enforce([*design.requirements(), *limits]), shape).ravel()
     design = Design(design.experiment, xp.broadcast_to(design.factor, shape))
-    goal = Goal(*(xp.broadcast_to(x, shape).ravel() for x in goal))
+    goal = jax.tree.map(lambda x: xp.broadcast_to(x, shape).ravel(), goal)
     design, goal = (design, goal) if xp is np else jax.lax.stop_gradient((design, goal))
 
-    progress = Progress.at(goal.n_min)
+    progress = Progress.at(goal.n_min, without_data=design.factor.ravel() <= 1)
     progress = progress._replace(best=xp.where(valid, progress.best, np.nan))
     exact_to = 0
     if xp is np and (exact_to := _triangle.largest_n(design)):
-        exact_to = min(exact_to, int((goal.n_max + goal.lookahead).max(initial=0)))
         progress = _read_every_size(progress, design, goal, exact_to)
     found = search(progress, design, goal, exact_to)
     valid = valid & enforce([refuse_failures(found.best.reshape(shape), "the probability")]).ravel()

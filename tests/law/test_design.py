@@ -152,6 +152,41 @@ def test_the_search_skips_no_crossing(rng):
     assert found.n.max() > 10**4
 
 
+def after_the_last_miss(powers, power):
+    return np.flatnonzero(powers < power * (1 - 1e-11))[-1] + 1
+
+
+def test_by_default_no_later_tooth_falls_short(rng):
+    low = 10 ** rng.uniform(-4, 1, 12)
+    high, power = low + np.sqrt(low) * 10 ** rng.uniform(-1.5, 0, 12), rng.uniform(0.5, 0.99, 12)
+    found = jp.sample_size(families.Poisson(), high, low, high, 10, power)
+    powers = (poisson_powers(rates, 10, 2 * 10**5) for rates in zip(low, high, strict=True))
+    assert found.n.tolist() == list(map(after_the_last_miss, powers, power))
+
+
+def test_the_size_does_not_depend_on_the_unit_of_time():
+    days = np.array([1, 30.4375, 24 * 30.4375])
+    rate, cut = priors.Gamma(2, 20 * days), 0.1 / days
+    rivals = priors.Truncated(rate, 0, cut), priors.Truncated(rate, cut, np.inf)
+    found = jp.sample_size(families.Poisson(), *rivals, 0.06 / days, 10, 0.8)
+    assert found.n[:2].tolist() == [287, 8735]
+    assert 8734 < found.n[2] / 24 <= 8735
+
+
+@pytest.mark.parametrize("factor", [0.05, 1, 10])
+def test_teeth_of_rare_successes_in_both_methods(factor, rng):
+    low, power = 10 ** rng.uniform(-2.5, -0.5, 8), rng.uniform(0.6, 0.995, 8)
+    high, n = low * rng.uniform(1.5, 3, 8), np.arange(10**5)[:, None]
+    drift = np.log((1 - low) / (1 - high))
+    least = np.ceil((np.log(factor) + n * drift) / (np.log(high / low) + drift))
+    powers = np.where(n > 0, stats.binom(n, high).sf(least - 1), 0)
+    expected = list(map(after_the_last_miss, powers.T, power))
+    assert jp.sample_size(COIN, high, low, high, factor, power).n.tolist() == expected
+    # A batch of families is not for the tuned kernel.
+    coins = families.Binomial(np.ones(8))
+    assert jp.sample_size(coins, high, low, high, factor, power).n.tolist() == expected
+
+
 def test_an_unreachable_power_gives_the_most_that_can_be_reached():
     # The chance of misleading evidence peaks at Φ(−√(2 log factor)), when n·δ² = 2 log factor.
     found = jp.sample_size(families.Normal(1), 0.01, 0.0, 0.0, 8, [0.5, 0.0207])
