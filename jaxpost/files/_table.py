@@ -17,6 +17,7 @@ MAX_BYTES = 2**24
 
 _DECIMAL = r"(?:\d+(?:_\d+)*(?:\.(?:\d+(?:_\d+)*)?)?|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _NUMBER = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
+_NOT_FINITE = re.compile(r"[+-]?(inf|infinity|nan)", re.IGNORECASE)
 _TEXT_OR_FRACTION = re.compile(
     rf"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*)|(?<![\w.])([+-]?{_DECIMAL}[ \t]*/[ \t]*{_DECIMAL})"""
 )
@@ -69,12 +70,17 @@ def fold_keys(value: Any, spell: Callable[[str], str] = fold_name) -> Any:
     }
 
 
+def is_number(text: str) -> bool:
+    """Whether it is written as `number` expects."""
+    return bool(_NUMBER.fullmatch(text.replace("−", "-")) or _NOT_FINITE.fullmatch(text))
+
+
 def number(name: str, value: Any) -> Fraction | float:
     """The exact value of an integer, a decimal or a fraction; a float only if it is not finite."""
     if isinstance(value, Fraction):
         return value
     text = str(value).strip().replace("−", "-")
-    if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
+    if _NOT_FINITE.fullmatch(text):
         return float(text)
     match = _NUMBER.fullmatch(text)
     if match is None:
