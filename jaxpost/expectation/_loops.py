@@ -49,6 +49,11 @@ def empty(xp: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
+def rows_with_nan(x: Array) -> Array:
+    """Which rows hold a NaN. NumPy's `min` carries NaN and needs no mask, but XLA's may drop it."""
+    return np.isnan(x.min(axis=1)) if isinstance(x, np.ndarray) else jnp.isnan(x).any(axis=1)
+
+
 def unfused(
     is_wanted: Array, f: Callable[..., Array], shape: tuple[int, ...], *inputs: Any
 ) -> Array:

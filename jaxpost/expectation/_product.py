@@ -67,8 +67,7 @@ def _tile(rows: Batch, theta1: Array, n: Array) -> Array:
         total = lax.fori_loop(0, trials.astype(int) // _BLOCK + 1, add_block, total)
         log_psi = log(total) - 2 * _LOG_LIFT
         usable = is_short & (trials * steepest < _MAX_EXPONENT) & (steepest < _MAX_TILT)
-        ceiling = jnp.where(usable, 0.0, jnp.nan)
-        return jnp.where(log_psi > floor, jnp.minimum(log_psi, ceiling), jnp.nan)
+        return jnp.where(usable & (log_psi > floor), jnp.minimum(log_psi, 0.0), jnp.nan)
 
     floor = jnp.where((theta1 > 0) & (theta1 < 1), _LOG_LEAST, jnp.inf)[:, None]
     return lax.map(at, n).T

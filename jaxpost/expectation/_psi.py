@@ -1,6 +1,7 @@
 """ψ(n) and its logarithm, for batches, with derivatives."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced, namespace
@@ -10,7 +11,7 @@ from jaxpost._validation import enforce, show, show_index
 from jaxpost.expectation import _direct
 from jaxpost.expectation._cells import differentiable
 from jaxpost.expectation._derivative import Derivative
-from jaxpost.expectation._loops import empty, on_host, write_rows
+from jaxpost.expectation._loops import empty, on_host, rows_with_nan, write_rows
 from jaxpost.expectation._methods import choose_methods
 from jaxpost.expectation._problem import MAX_VALUES, Batch, Problem
 from jaxpost.expectation._product import fill_grid, is_grid
@@ -136,15 +137,20 @@ def wanted_cells(rows: Array, last: Array, length: int) -> Array:
     return np.ones((1, length), bool) if last is None else np.arange(length) <= last[rows, None]
 
 
+def _at_most(x: Array, limit: float) -> Array:
+    """It keeps NaN, which XLA's `minimum` drops on a CPU when it is fused into a large sum."""
+    return np.minimum(x, limit) if namespace(x) is np else jnp.where(x > limit, limit, x)
+
+
 def _limited(values: Array, derivative: Derivative, is_probability: bool) -> Array:
     """Rounding must not lift a probability above 1, and every slope must be finite."""
     xp = namespace(values)
     if not derivative.order:
-        values = xp.minimum(values, 0.0) if is_probability else values
+        values = _at_most(values, 0.0) if is_probability else values
         return values if derivative.of_log else xp.exp(values)
     # An infinite slope times a step of 0 would spoil all the others.
     last, limited = (..., *[-1] * derivative.order), xp.clip(values, -_LARGEST, _LARGEST)
-    psi = xp.minimum(values[last], float(not derivative.of_log) if is_probability else np.inf)
+    psi = _at_most(values[last], float(not derivative.of_log) if is_probability else np.inf)
     if xp is not np:
         return limited.at[last].set(psi)
     limited[last] = psi
@@ -174,7 +180,7 @@ def cell_values(batch: Batch, derivative: Derivative, last: Array = None) -> Arr
         return _limited(values, derivative, batch.problem.prior.is_discrete)
 
     if out.size:
-        needed = xp.isnan(out.min(axis=1)) if is_started and derivative.of_log else None
+        needed = rows_with_nan(out) if is_started and derivative.of_log else None
         if needed is not None and last is not None:
             needed |= last < length - 1
         out = write_rows(block, needed, block_size(batch, methods[0]), out)

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxpost._arrays import Array, namespace
 from jaxpost.expectation._derivative import Derivative
-from jaxpost.expectation._loops import empty, write_blocks, write_rows
+from jaxpost.expectation._loops import empty, rows_with_nan, write_blocks, write_rows
 from jaxpost.expectation._problem import Batch
 from jaxpost.expectation._product import count_subgrids, is_grid, take_subgrid
 from jaxpost.expectation._psi import cell_values, wanted_cells
@@ -49,7 +49,8 @@ def _at_a_glance(accuracy: float, log_psi: Array) -> Fields:
     """Right for the curves that are `is_clear`: each step exceeds twice the largest error."""
     xp, steps = namespace(log_psi), log_psi[:, 1:] - log_psi[:, :-1]
     size = xp.maximum(log_psi.max(axis=1), -log_psi.min(axis=1))
-    rises = steps > 0
+    valid, rises = ~rows_with_nan(log_psi), steps > 0
+    is_clear = abs(steps).min(axis=1, initial=np.inf) > 2 * error_bound(accuracy, size)
     # Repeating the first and the last step keeps turns off the ends.
     around = xp.pad(rises, ((0, 0), (1, 1)), mode="edge" if steps.size else "constant")
     is_maximum = around[:, :-1] & ~around[:, 1:]
@@ -59,8 +60,8 @@ def _at_a_glance(accuracy: float, log_psi: Array) -> Fields:
         "is_minimum": ~around[:, :-1] & around[:, 1:],
         "count": is_maximum.sum(axis=1, dtype=np.int32).astype(np.int64),
         "undecided": xp.zeros(len(steps), np.int64),
-        "valid": ~xp.isnan(size),
-        "is_clear": abs(steps).min(axis=1, initial=np.inf) > 2 * error_bound(accuracy, size),
+        "valid": valid,
+        "is_clear": valid & is_clear,
     }
 
 

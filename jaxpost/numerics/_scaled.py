@@ -80,12 +80,11 @@ class Scaled:
     def relative_to(self, log: Array) -> Array:
         """The number over exp(`log`), as a float."""
         gap = self.log - jnp.where(jnp.isinf(log), 0.0, log)
-        # In two steps, a dormant number stays 0 while its derivative overflows.
-        value = (
-            self.factor
-            * jnp.exp(jnp.minimum(gap, _LOG_HUGE))
-            * jnp.where(gap > _LOG_HUGE, 1e300, 1.0)
-        )
+        # In two steps, a dormant number stays 0 while its derivative overflows. A `minimum` would
+        # not do, because one that XLA fuses into a large sum drops NaN on a CPU.
+        is_huge = gap > _LOG_HUGE
+        value = self.factor * jnp.exp(jnp.where(is_huge, _LOG_HUGE, gap))
+        value *= jnp.where(is_huge, 1e300, 1.0)
         # Selecting, unlike multiplying by 0, also silences an infinite derivative.
         return jnp.where(gap < _LOG_TINY, 0.0, value)
 

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import assert_accurate
+from oracles import assert_accurate, ball_log_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
+from jaxpost.expectation._turns import _at_a_glance
+from jaxpost.numerics import Scaled
 
 BERNOULLI = families.Bernoulli()
 FIGURE_2 = priors.Discrete([0.2, 0.5, 0.85], [2000, 1, 1000])
@@ -86,6 +88,29 @@ def test_a_grid_under_jit_and_nested_vmap(rng):
     np.testing.assert_allclose(
         jp.psi(BERNOULLI, prior, atoms[:, :1], theta1, range(20)), expected, rtol=1e-11
     )
+
+
+def test_the_deep_cells_of_a_grid_under_jit(rng):
+    atoms, weights = rng.uniform(0.02, 0.98, (24, 1, 3)), rng.dirichlet([0.5] * 3, (24, 1))
+    theta1 = rng.uniform(0.02, 0.98, 24)
+    atoms[0, 0], theta1[0] = [0.01, 0.5, 0.99], 0.99
+    got = np.asarray(jax.jit(curves)(atoms, weights, theta1, np.arange(1.0, 1001.0, 9)))
+    assert np.isfinite(got).all()
+    assert got[0, 0, -1] < -1100
+    assert_accurate(
+        got[0, 0, -1], ball_log_psi("bernoulli", atoms[0, 0], weights[0, 0], 0.99, 1000)
+    )
+    assert_accurate(got, curves(atoms, weights, theta1, np.arange(1.0, 1001.0, 9)))
+
+
+def test_large_reductions_under_jit_keep_nan():
+    logs = -np.tile(np.arange(1001.0), (600, 1))
+    logs[::2, 5] = np.nan
+    found = jax.jit(lambda x: _at_a_glance(1e-11, x))(logs)
+    for name in "valid", "is_clear":
+        assert found[name].tolist() == [False, True] * 300
+    totals = jax.jit(lambda x: Scaled(x).sum().to_float())(logs.T)
+    np.testing.assert_allclose(totals, np.exp(logs).sum(axis=1), rtol=1e-14)
 
 
 def test_constants_inside_jit():
