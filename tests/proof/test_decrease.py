@@ -1,10 +1,11 @@
 """The theorem that modes stop, against brute force."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from oracles import ball_psi
+from oracles import ROOT, ball_psi
 from scipy import special
 
 import jaxpost as jp
@@ -77,6 +78,19 @@ def test_figure_2_has_exactly_8_modes():
     assert (cut.count, cut.all_n, cut.reason) == (7, False, "there is another mode at n = 19")
     pairs = jp.certify(families.Binomial(2), prior, 0.2, 0.5, n_max=20)
     assert (pairs.all_n, pairs.decreasing_from) == (True, -(-proof.decreasing_from // 2))
+
+
+def test_the_table_of_n_in_the_docs():
+    page = (ROOT / "docs" / "theorem.md").read_text()
+    rows = re.findall(r"^\| (1/.*?) \| (.*) \|$", page, re.MULTILINE)
+    assert len(rows) == 3
+    for listed, sizes in rows:
+        for digits, size in enumerate(sizes.split(" | "), 1):
+            atoms = [
+                Fraction(text[:3]) + Fraction(("+" in text) - ("−" in text), 10**digits)
+                for text in listed.split(", ")
+            ]
+            assert f"{bound(atoms, [1, 1, 1]):,}" == size
 
 
 def test_an_atom_very_near_an_edge():
