@@ -56,6 +56,7 @@ def test_files_as_people_type_them(tmp_path, name, text):
     assert isinstance(family, families.Bernoulli)
     assert (prior.atoms.tolist(), prior.weights.tolist()) == ([0.2, 0.5], [2000, 1])
     assert (float(theta0), theta1, n_max) == (0.2, 0.5, 40)
+    assert type(n_max) is int
 
 
 def test_nested_priors(tmp_path):
@@ -96,6 +97,8 @@ def test_nested_priors(tmp_path):
         ("a.toml", '[prior]\nkind = "flat"\ntheta0 = 0.2', "key of the flat prior 'theta0'"),
         ("a.toml", 'prior = "uniform"', "choose from discrete, beta"),
         ("a.toml", 'prior = "discrete"', "must be a table with the keys kind, atoms, weights"),
+        ("a.toml", CLEAN.replace("40", "40.5"), "n_max must be a whole number"),
+        ("a.toml", CLEAN.replace("40", "inf"), "n_max must be a whole number"),
         ("a.json", "[]", "one table"),
         ("a.yaml", CLEAN, "must end in .toml or .json"),
     ],

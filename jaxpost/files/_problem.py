@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -199,7 +200,13 @@ def build_belief(name: str, text: str) -> Any:
 
 
 def build_parsed(parsed: Table) -> ProblemFile:
-    return ProblemFile(**{key: _build(key, value) for key, value in parsed.items()})
+    problem = ProblemFile(**{key: _build(key, value) for key, value in parsed.items()})
+    # In a scan, n_max may be a traced value of an axis.
+    if not isinstance(problem.n_max, Fraction | float):
+        return problem
+    if problem.n_max % 1 != 0:
+        raise ValueError(f"n_max must be a whole number, but it is {problem.n_max}")
+    return problem._replace(n_max=int(problem.n_max))
 
 
 def build_problem(table: Table) -> ProblemFile:
