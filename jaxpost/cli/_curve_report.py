@@ -48,7 +48,7 @@ class CurveReport(NamedTuple):
         values, errors = (np.asarray(x)[1:] for x in self.curvature)
         claims = {
             "Not log-concave": values > errors,
-            "Log-concavity is undecided": abs(values) <= errors,
+            "Log-concavity is undecided": ~(abs(values) > errors),
         }
         lines = [
             textwrap.shorten(f"{claim} at n = {as_runs((np.flatnonzero(mask) + 2).tolist())}.", 500)
@@ -84,9 +84,9 @@ class CurveReport(NamedTuple):
 
     def as_json(self) -> str:
         curve = self.curve
-        # JSON has no infinity.
+        # JSON has no infinity and no NaN.
         columns = {
-            name: [str(x) if x in (math.inf, -math.inf) else x for x in values]
+            name: [x if x is None or math.isfinite(x) else str(x) for x in values]
             for name, values in {"log_psi": curve.log_psi.tolist(), **self._extras()}.items()
         }
         return json.dumps(
