@@ -22,6 +22,9 @@ FAMILIES = "bernoulli, binomial:TRIALS, poisson, normal:SIGMA, exponential or ge
 
 NMax: TypeAlias = Annotated[str | None, text("NUMBER", "The last n examined; 200 by default.")]
 Out: TypeAlias = Annotated[Path | None, text("FILE", "Save the certificate in a JSON file.")]
+Overwrite: TypeAlias = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the --out file, whatever it holds.")
+]
 AsCertificate: TypeAlias = Annotated[
     bool, typer.Option("--json", help="Print the certificate in place of the summary.")
 ]

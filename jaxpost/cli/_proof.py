@@ -8,7 +8,7 @@ import typer
 
 import jaxpost as jp
 from jaxpost.cli import _report
-from jaxpost.cli._options import AsCertificate, NMax, Out, text
+from jaxpost.cli._options import AsCertificate, NMax, Out, Overwrite, text
 
 
 def certify(
@@ -21,6 +21,7 @@ def certify(
     at: Annotated[str | None, text("POINT", "A point of a scan, such as low=0.2,w=1/10.")] = None,
     n_max: NMax = None,
     out: Out = None,
+    overwrite: Overwrite = False,
     as_json: AsCertificate = False,
 ) -> None:
     """Prove the modes of the problem in a file. Exits with 1 if they are numerical only."""
@@ -35,7 +36,7 @@ def certify(
     if out:
         jp.files.check_writable("--out", out, (".json",))
     certificate = jp.certify_table(table, log_concavity=True)
-    deliver(certificate, out, as_json)
+    deliver(certificate, out, overwrite, as_json)
     sys.exit(0 if certificate.proved else 1)
 
 
@@ -56,16 +57,24 @@ def verify(
     except jp.UnprovedError as error:
         print(f"NOT VERIFIED\n{error}")
         sys.exit(1)
-    print(
-        f"{_report.certificate_summary(certificate)}\nVerified: every claim in the file is proved."
-    )
+    print(_report.certificate_summary(certificate))
+    table = jp.files.read_table(file)
+    claims = [key for key in ("modes", "ties", "not_log_concave") if key in table]
+    print(f"Verified: {', '.join(claims + ['all_n'] * table.get('all_n', False))}.")
+    texts = [
+        key for key in ("name", "reason") if table.get(key, "") not in ("", certificate.reason)
+    ]
+    if texts:
+        print(f"Not checked: the text of {' and '.join(texts)}.")
 
 
-def deliver(certificate: "jp.Certificate", out: Path | None, as_json: bool, note: str = "") -> None:
+def deliver(
+    certificate: "jp.Certificate", out: Path | None, overwrite: bool, as_json: bool, note: str = ""
+) -> None:
     """Save it and print it. If either fails, the other still happens."""
     try:
         if out:
-            certificate.save(out)
+            certificate.save(out, overwrite=overwrite)
     finally:
         summary = _report.certificate_summary(certificate) + note
         print(certificate.to_json() if as_json else summary)

@@ -1,6 +1,5 @@
 """`jaxpost search`."""
 
-import itertools
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxpost as jp
-from jaxpost.cli._options import FAMILIES, INTERRUPTED, AsCertificate, NMax, Out, text
+from jaxpost.cli._options import FAMILIES, INTERRUPTED, AsCertificate, NMax, Out, Overwrite, text
 from jaxpost.cli._proof import deliver
 
 
@@ -51,6 +50,7 @@ def search(
     rounds: Annotated[str | None, text("NUMBER", "Stop after this many rounds.")] = None,
     seconds: Annotated[str | None, text("NUMBER", "Search for this long, then prove.")] = None,
     out: Out = None,
+    overwrite: Overwrite = False,
     as_json: AsCertificate = False,
 ) -> None:
     """Find the prior with the most modes, and prove it. Ctrl-C saves the best so far."""
@@ -76,14 +76,6 @@ def search(
     if jp.files.fold_name(objective) != "modes":
         note = f"\nThe {objective} objective is {find.score:.6g}, in floating point."
     if find.interrupted:
-        out = out and _unused_beside(out)
-        saved = f" The best so far goes to {out}." if out else ""
-        print(f"Interrupted in round {find.rounds}.{saved}", file=sys.stderr)
-    deliver(find, out, as_json, note)
+        print(f"Interrupted in round {find.rounds}.", file=sys.stderr)
+    deliver(find, out, overwrite, as_json, note)
     sys.exit(INTERRUPTED if find.interrupted else 0)
-
-
-def _unused_beside(path: Path) -> Path:
-    """A search that was cut short must not replace what may be a better result."""
-    others = (path.with_stem(f"{path.stem}-interrupted-{i}") for i in itertools.count(1))
-    return next(name for name in itertools.chain([path], others) if not name.exists())

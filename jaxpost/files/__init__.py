@@ -29,7 +29,14 @@ from jaxpost.files._table import (
     numbers,
     read_table,
 )
-from jaxpost.files._writing import DRAFTS, as_json, check_writable, write_whole
+from jaxpost.files._writing import (
+    DRAFTS,
+    as_json,
+    check_writable,
+    reserve,
+    reserve_beside,
+    write_whole,
+)
 
 __all__ = [
     "DEFAULT_N_MAX",
@@ -56,6 +63,8 @@ __all__ = [
     "read_observations",
     "read_problem",
     "read_table",
+    "reserve",
+    "reserve_beside",
     "simplest_between",
     "whole_number",
     "write_whole",

@@ -1,5 +1,6 @@
 """Writing files so that a failure loses nothing."""
 
+import itertools
 import json
 import os
 import shutil
@@ -53,3 +54,18 @@ def write_whole(path: Path, content: bytes, *, replace: bool = True) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def reserve(path: Path) -> bool:
+    """Make an empty file, unless the name is taken. Of several processes only one can succeed."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def reserve_beside(path: Path, tag: str) -> Path:
+    """A new empty file, such as found-new-1.json beside found.json."""
+    names = (path.with_stem(f"{path.stem}-{tag}-{i}") for i in itertools.count(1))
+    return next(filter(reserve, names))

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from jaxpost.files import ProblemFile, Table, as_json, build_problem, check_writable, write_whole
+from jaxpost.proof._saving import Stored, save_keeping
 
 FORMAT_VERSION = 1
 
@@ -48,7 +49,24 @@ class Certificate:
             table["not_log_concave"] = self.not_log_concave
         return as_json(table)
 
-    def save(self, path: str | Path) -> None:
-        """Write a JSON file for `verify`. If that fails, an older file is left whole."""
-        check_writable("path", Path(path), (".json",))
-        write_whole(Path(path), f"{self.to_json()}\n".encode())
+    def save(self, path: str | Path, *, overwrite: bool = False) -> Path:
+        """Write a JSON file for `verify`, and return its path.
+
+        Without `overwrite`, nothing that is there already is lost. A certificate that this one
+        outranks is moved aside. Any other file stays, and this one is saved beside it. Either way
+        a line on standard error says where.
+        """
+        path, content = Path(path), f"{self.to_json()}\n".encode()
+        check_writable("path", path, (".json",))
+        if not overwrite:
+            return save_keeping(path, content, self._outranks, self._tag)
+        write_whole(path, content)
+        return path
+
+    def _outranks(self, stored: Stored) -> bool:
+        return self.count >= stored.count
+
+    @property
+    def _tag(self) -> str:
+        """The word in its file's name if it is saved beside another."""
+        return "new"

@@ -16,7 +16,7 @@ from jaxpost.families import AbstractModel
 from jaxpost.files import Table, build_problem, describe, parse_problem
 from jaxpost.priors import AbstractPrior, nearest_atom
 from jaxpost.proof._certificate import Certificate
-from jaxpost.proof._model import Model, NoProofError, whole
+from jaxpost.proof._model import Model, NoProofError
 
 REACH = 10_000
 """The largest N of the theorem, past n_max, up to which steps are decided one by one."""
@@ -79,8 +79,10 @@ def certify(
 def checked(table: Table) -> Table:
     """The exact problem in a table, if it is valid."""
     exact = parse_problem(table)
-    enforce(expectation.Problem.of(*build_problem(exact)[:4]).requirements())
-    whole("n_max", exact["n_max"])
+    problem = expectation.Problem.of(*build_problem(exact)[:4])
+    if shape := broadcast_batch_shapes(problem):
+        raise ValueError(f"a certificate is for one problem, but this is a batch of shape {shape}")
+    enforce(problem.requirements())
     expectation.as_n_max(exact["n_max"])
     return exact
 

@@ -4,9 +4,10 @@ import bisect
 from collections.abc import Callable
 from fractions import Fraction
 
-from flint import arb, ctx
+from flint import arb
 
 from jaxpost.proof._model import Model, NoProofError
+from jaxpost.proof._precision import working_precision
 from jaxpost.proof._sums import ball
 
 _BITS = 192
@@ -80,7 +81,7 @@ def decreasing_from(model: Model) -> int:
     if (alpha, beta) == (min(weights), max(weights)):
         return 0
     # An atom may lie within a few parts in its denominator of another, or of 1.
-    with ctx.workprec(_BITS + 2 * max(atom.denominator for atom in weights).bit_length()):
+    with working_precision(_BITS + 2 * max(atom.denominator for atom in weights).bit_length()):
         mirrored = {1 - atom: weight for atom, weight in weights.items()}
         sides = _right_side(weights, alpha, beta), _right_side(mirrored, 1 - beta, 1 - alpha)
 

@@ -9,6 +9,9 @@ from jaxpost.files import Table
 
 MAX_N_MAX = 10**5
 MAX_COUNT = 10**7
+# In floats, a θ0 within 4 units in the last place of an atom is that atom, and rounding the two
+# numbers adds one more. A proof would take it for another point, so it is refused out to 8.
+_NEAR_AN_ATOM = Fraction(8, 2**52)
 
 _CONJUGATES = {
     "bernoulli": ("beta", "a", "b"),
@@ -43,7 +46,9 @@ class Model(NamedTuple):
             raise NoProofError(f"there are no proofs for {family['kind']} data")
         conjugate, *names = _CONJUGATES[family["kind"]]
         listed, densities = defaultdict(Fraction), []
-        for weight, part in _parts(problem["prior"], Fraction(1)):
+        parts = [*_parts(problem["prior"], Fraction(1))]
+        is_discrete = all(isinstance(part, Fraction) for _, part in parts)
+        for weight, part in parts:
             if isinstance(part, Fraction):
                 listed[part] += weight
             elif part["kind"] != conjugate:
@@ -57,9 +62,10 @@ class Model(NamedTuple):
         trials = None if conjugate == "gamma" else whole("trials", family.get("trials", 1))
         if trials and (largest := max(theta0, theta1, *listed)) > 1:
             raise ValueError(f"a success probability must be at most 1, but one is {largest}")
-        near = [atom for atom in listed if abs(atom - theta0) <= atom / 10**15]
-        if theta0 not in listed and near:
-            raise ValueError(f"theta0 must be exactly the atom {near[0]}, but it is {theta0}")
+        if listed and theta0 not in listed:
+            nearest = min(listed, key=lambda atom: abs(atom - theta0))
+            if is_discrete or abs(nearest - theta0) <= _NEAR_AN_ATOM * nearest:
+                raise ValueError(f"theta0 must be exactly the atom {nearest}, but it is {theta0}")
 
         atoms = {atom: weight for atom, weight in listed.items() if weight}
         if theta0 in listed:

@@ -4,9 +4,8 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from flint import ctx
-
 from jaxpost.proof._model import Model, NoProofError
+from jaxpost.proof._precision import working_precision
 from jaxpost.proof._sums import GUARD_BITS, Number, ball_ratios, exact_ratio, support
 
 _BITS = [12 * 2**i for i in range(14)]
@@ -29,7 +28,7 @@ def _signs(model: Model, width: int, compare: Callable[..., Number], start: int)
     def decide(sizes: range, lowest: int) -> tuple[int, int]:
         """The sign, and the level of precision that the next one should start from."""
         for level, bits in enumerate(_BITS[lowest:], lowest):
-            with ctx.workprec(bits + GUARD_BITS):
+            with working_precision(bits + GUARD_BITS):
                 sign = _sign(compare(*map(ratios(bits), sizes)))
             if sign is not None:
                 return sign, level

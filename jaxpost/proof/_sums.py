@@ -12,9 +12,10 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from flint import arb, ctx, fmpq
+from flint import arb, fmpq
 
 from jaxpost.proof._model import Model
+from jaxpost.proof._precision import working_precision
 
 Number: TypeAlias = Any
 """An `arb` or an `fmpq`."""
@@ -134,7 +135,7 @@ def _log_concave_sum(term: Callable[[int], arb], first: int, last: int | None, b
 
 def ball_ratios(model: Model, bits: int) -> Callable[[int], arb]:
     """n ↦ a ball that holds ψ(n) / ψ(0), about 2^−bits of it wide."""
-    with ctx.workprec(bits + GUARD_BITS):
+    with working_precision(bits + GUARD_BITS):
         terms = _trial_terms(model, model.trials, ball) if model.trials else _poisson_terms(model)
 
     def ratio(n: int) -> arb:
@@ -142,7 +143,7 @@ def ball_ratios(model: Model, bits: int) -> Callable[[int], arb]:
         if last is not None and first > last:
             return arb(0)
         # M is a mixture of exponentials in k, so it is log-convex and t is log-concave.
-        with ctx.workprec(bits + GUARD_BITS):
+        with working_precision(bits + GUARD_BITS):
             return _log_concave_sum(terms(n), first, last, bits)
 
     return ratio

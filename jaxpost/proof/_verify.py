@@ -1,15 +1,17 @@
 """Check a certificate file against a new proof."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from jaxpost.files import Table, number, numbers, read_table
 from jaxpost.proof._certificate import FORMAT_VERSION, Certificate
 from jaxpost.proof._certify import checked, extend, prove
-from jaxpost.proof._model import NoProofError, whole
+from jaxpost.proof._model import Model, NoProofError, whole
 
 _LOOK_AHEAD = 1000
+_ANOTHER_MODE = re.compile(r"another mode at n = (\d+)")
 _LISTS = {"modes": "a mode", "ties": "a tie", "not_log_concave": "a break of log-concavity"}
 
 
@@ -37,19 +39,32 @@ def verify(path: str | Path) -> Certificate:
     if "modes" not in table:
         raise ValueError(f"{path} lists no modes to verify; `jaxpost certify` makes a certificate")
     claims = {key: _listed(table, key) for key in _LISTS if key in table}
+    for key in "all_n", "proved":
+        if not isinstance(table.get(key, False), bool):
+            raise ValueError(f"{key} must be true or false, but it is {table[key]!r:.80}")
+    for key in "name", "reason":
+        if not isinstance(table.get(key, ""), str):
+            raise ValueError(f"{key} must be text, but it is {table[key]!r:.80}")
     all_n = table.get("all_n", False)
-    if not isinstance(all_n, bool):
-        raise ValueError(f"all_n must be true or false, but it is {all_n!r:.80}")
+    # `certify` states the next mode as its reason, which makes that a claim too.
+    next_modes = {int(n) for n in _ANOTHER_MODE.findall(table.get("reason", ""))}
 
     try:
         proof, signs = prove(exact, "not_log_concave" in claims)
     except NoProofError as error:
         raise UnprovedError(f"The modes are numerical only: {error}.") from None
     faults = sorted(_list_faults(claims, proof))
-    proof, missed = extend(proof, signs, int(exact["n_max"]) + _LOOK_AHEAD if all_n else 0)
+    horizon = max([int(exact["n_max"]), *next_modes])
+    try:
+        Model.of(exact).check_limits(horizon)
+    except NoProofError as error:
+        raise UnprovedError(f"reason is not proved: {error}.") from None
+    proof, missed = extend(proof, signs, horizon + _LOOK_AHEAD if all_n or next_modes else 0)
     messages = [message for _, message in faults]
     if all_n and not proof.all_n:
         messages.append(f"all_n is {'not proved' if missed is None else 'wrong'}: {proof.reason}.")
+    for n in next_modes - {missed}:
+        messages.append(f"reason is not proved: the next mode was not found at n = {n}.")
     if messages:
         raise UnprovedError("\n".join(messages))
     return proof

@@ -13,9 +13,9 @@ from jaxpost._arrays import Array, broadcasting
 from jaxpost.expectation import ON_ONE_THREAD, Kernel, quick_log_psi
 from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._objectives import MODES, Objective
+from jaxpost.searching._optimizers import STEPS, Loss, Optimizer
 from jaxpost.searching._space import Space
 
-STEPS = 40
 _ANNEALING = 0.2
 _DAMPING = 0.2
 _TYPICAL_STEPS = 100
@@ -26,7 +26,7 @@ class Ascent(NamedTuple):
 
     space: Space
     objective: Objective
-    optimizer: Any
+    optimizer: Optimizer
     length: int
 
     @property
@@ -50,13 +50,6 @@ class _Restart(NamedTuple):
     softness: Array
     best: Array
     best_merit: Array
-
-
-@functools.cache
-def default_optimizer() -> Any:
-    import optax
-
-    return optax.adam(optax.linear_schedule(0.1, 0.01, STEPS), b1=0.8, b2=0.95, eps=1e-30)
 
 
 def _linearised(ascent: Ascent, points: Array, last: Array) -> tuple[Array, Array]:
@@ -99,8 +92,6 @@ def _locate(space: Space, restart: _Restart) -> Array:
 def _step(
     ascent: Ascent, index: Array, last: Array, restart: _Restart, curve: Array, slopes: Array
 ) -> _Restart:
-    import optax
-
     objective, point = ascent.objective, _locate(ascent.space, restart)
     softness = restart.softness * _ANNEALING ** (index / (STEPS - 1))
     frame = lax.cond(
@@ -122,14 +113,13 @@ def _step(
 
     value, gradient = jax.value_and_grad(loss_near)(restart.shift, curve, slopes)
     gradient = jnp.where(jnp.isfinite(gradient), gradient, 0.0)
-    update, state = optax.with_extra_args_support(ascent.optimizer).update(
-        gradient, restart.optimizer_state, restart.shift, value=value, grad=gradient, value_fn=loss
-    )
+    near = functools.partial(loss_near, curve=curve, slopes=slopes)
+    shift, state = ascent.optimizer.step(restart.optimizer_state, Loss(value, gradient, loss, near))
     merit = objective.merit(curve)
     is_better = (merit > restart.best_merit) & jnp.isfinite(point).all()
     return restart._replace(
         frame=frame,
-        shift=restart.shift + update,
+        shift=shift,
         optimizer_state=state,
         best=jnp.where(is_better, point, restart.best),
         best_merit=jnp.where(is_better, merit, restart.best_merit),

@@ -1,6 +1,5 @@
 """From constraints to a certificate."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -14,10 +13,12 @@ from jaxpost._progress import progress_bar
 from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import DEFAULT_N_MAX, ProblemFile, exact_number, whole_number
 from jaxpost.proof import Certificate, certify_table, theorem_bound
-from jaxpost.searching._ascent import Ascent, default_optimizer
+from jaxpost.searching._ascent import Ascent
 from jaxpost.searching._budget import Budget, ending_on_interrupt
 from jaxpost.searching._constraints import constrain
+from jaxpost.searching._find import Find
 from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, Objective, as_objective
+from jaxpost.searching._optimizers import as_optimizer
 from jaxpost.searching._population import Effort, evolve, true_scores
 from jaxpost.searching._rounding import Rounding
 from jaxpost.searching._space import Space, Values
@@ -26,18 +27,6 @@ from jaxpost.searching._start import Start, points_near
 DEFAULT_MIN_WEIGHT = Fraction(1, 3001)
 MAX_N_MAX = 10_000
 _PROOF_ATTEMPTS = 6
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Find(Certificate):
-    """The certificate of the best problem that a search found."""
-
-    score: float
-    """The objective's value for that problem."""
-    rounds: int
-    """How many rounds were begun."""
-    interrupted: bool
-    """Whether Ctrl-C was pressed."""
 
 
 def search(
@@ -111,11 +100,7 @@ def search(
     )
     n_max = whole_number("n_max", n_max, 3, MAX_N_MAX)
     space, goal = Space(rules), as_objective(objective, n_max)
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise ValueError(
-            f"optimizer must be an optax one, such as optax.adam(0.1), but it is {optimizer!r:.80}"
-        )
-    ascent = Ascent(space, goal, optimizer or default_optimizer(), n_max + 1)
+    ascent = Ascent(space, goal, as_optimizer(optimizer, space.coordinates), n_max + 1)
     effort = Effort.of(ascent)
     budget = _budget(rounds, seconds, effort)
     rng = np.random.default_rng(whole_number("seed", seed, 0, 2**53 - 1))
@@ -139,7 +124,7 @@ def search(
         certificate, score = _settle(space, goal, standings.finalists, n_max)
         report(1, text, False)
     outcome = {"score": score, "rounds": budget.rounds_done, "interrupted": budget.interrupted}
-    return Find(**vars(certificate), **outcome)
+    return Find(**vars(certificate), objective=goal.name, **outcome)
 
 
 def _budget(rounds: ArrayLike, seconds: ArrayLike, effort: Effort) -> Budget:

@@ -55,6 +55,11 @@ class Space:
         return len(self.constraints.places)
 
     @property
+    def coordinates(self) -> int:
+        """How many of a point's numbers the optimiser moves."""
+        return self.sample(np.random.default_rng(0), 0).shape[1] - 1
+
+    @property
     def holds_an_edge(self) -> bool:
         """Whether a place or a θ is held at an end of the family's range."""
         rules, space = self.constraints, self.family.space

@@ -2,8 +2,11 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import pytest
+from flint import ctx
 from oracles import ROOT
 
 import jaxpost as jp
@@ -56,6 +59,8 @@ def test_true_claims(verify, changes):
         ({"theta1": "9/20", "modes": [], "n_max": 3}, "all_n is"),
         ({"prior": "beta:1,1", "theta1": "1/4", "modes": [], "n_max": 3}, "another mode at n ="),
         ({"prior": "beta:1,1", "theta1": "1/5", "modes": []}, "all_n is not proved"),
+        ({"reason": "there is another mode at n = 55"}, "reason is not proved"),
+        ({"reason": "there is another mode at n = 1000000"}, "reason is not proved"),
         ({"ties": [5]}, "ties is wrong at n = 5"),
         ({"not_log_concave": []}, "not_log_concave is wrong at n = 3"),
         ({"family": "normal:1", "proved": True}, "numerical only: there are no proofs for normal"),
@@ -82,6 +87,10 @@ def test_false_claims(verify, changes, message):
         ({"n_max": "1e12"}, "n_max must be a whole number from 0 to"),
         ({"prior": {"kind": "mixture", "components": {"a": 1}, "weights": [1]}}, "must be a list"),
         ({"prior": "beta:1e-5000,1"}, "a holds a number below"),
+        ({"proved": {"modes": 9}}, "proved must be true or false"),
+        ({"name": [1, 2]}, "name must be text"),
+        ({"prior": FIGURE_2["prior"] | {"atoms": [[0.2, 0.5, 0.8]] * 2}}, "this is a batch"),
+        ({"family": "binomial:0"}, "trials must"),
         ({"mode_count": 9}, "unknown key"),
         # Each of these is valid once it is rounded to floats.
         ({"theta0": "0.20000000000000000001"}, "theta0 must be exactly the atom 1/5"),
@@ -94,6 +103,36 @@ def test_bad_files(verify, changes, message):
     code, out, err = verify(**changes)
     assert (code, out) == (2, "")
     assert message in err
+
+
+@pytest.mark.parametrize("has_slab", [False, True])
+def test_a_theta0_just_off_an_atom_is_never_proved_to_be_a_flat_curve(tmp_path, has_slab):
+    """Floats take such a θ0 for the atom. Taken exactly it has no mass, and ψ is 0 throughout."""
+    for atom in Fraction(7, 37), Fraction(1, 4), Fraction(49, 199):
+        prior = FIGURE_2["prior"] | {"atoms": [str(atom), "1/2", "17/20"]}
+        if has_slab:
+            prior = {"kind": "mixture", "components": [prior, "beta:1,1"], "weights": [1, 0]}
+        for offset in [*range(-14, 0), *range(1, 15)]:
+            claim = {"theta0": str(atom * (1 + Fraction(offset, 10**16))), "prior": prior}
+            claim |= {"modes": [], "ties": [*range(40)], "all_n": False}
+            (tmp_path / "claim.json").write_text(json.dumps(FIGURE_2 | claim))
+            with pytest.raises(ValueError, match="theta0 must be"):
+                jp.verify(tmp_path / "claim.json")
+
+
+def test_the_output_names_what_was_checked(verify):
+    assert verify(ties=[])[1].endswith("Verified: modes, ties, all_n.\n")
+    cut = {"n_max": 10, "modes": MODES[:3], "all_n": False}
+    _, out, _ = verify(**cut, reason="there is another mode at n = 11", name="99 modes")
+    assert out.endswith("Verified: modes.\nNot checked: the text of name.\n")
+
+
+def test_threads_leave_the_precision_of_flint_as_it_was():
+    tables = [FIGURE_2 | {"n_max": n_max} for n_max in range(20, 44)]
+    with ctx.workprec(77), ThreadPoolExecutor(6) as pool:
+        proofs = [*pool.map(jp.certify_table, tables)]
+        assert ctx.prec == 77
+    assert {(proof.modes, proof.all_n) for proof in proofs} == {(tuple(MODES), True)}
 
 
 def test_certify_writes_what_verify_reads(run, tmp_path):

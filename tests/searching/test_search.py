@@ -40,6 +40,15 @@ def test_from_one_command_to_a_checked_record(run, tmp_path):
     assert json.loads(run("psi found.json --json")[1])["modes"] == found["modes"]
 
 
+def test_a_short_search_keeps_a_better_find(run, tmp_path):
+    record = (ROOT / "records" / "atoms5.json").read_text()
+    (tmp_path / "found.json").write_text(record)
+    code, _, err = run("search --rounds 1 --out found.json")
+    assert (code, (tmp_path / "found.json").read_text()) == (0, record)
+    assert "found-new-1.json" in err
+    assert len(jp.verify(tmp_path / "found-new-1.json").exact["prior"]["atoms"]) == 3
+
+
 def test_a_seed_fixes_the_result(compilations):
     first = jp.search(seed=1, rounds=3)
     compilations.clear()

@@ -1,0 +1,76 @@
+"""Saving a certificate without losing what its file already holds."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxpost.files import (
+    Table,
+    numbers,
+    parse_problem,
+    read_table,
+    reserve,
+    reserve_beside,
+    write_whole,
+)
+
+
+class Stored(NamedTuple):
+    """A certificate's file, taken at its word."""
+
+    exact: Table
+    count: int
+    table: Table
+
+    @staticmethod
+    def at(path: Path) -> "Stored | None":
+        """None if the file is no certificate."""
+        try:
+            table = read_table(path)
+            return Stored(parse_problem(table), len(numbers("modes", table.get("modes"))), table)
+        except (ValueError, OSError):
+            return None
+
+    def covers(self, other: "Stored") -> bool:
+        """Whether it is about the same problem, and says all that the other says."""
+        return (
+            self.exact | {"n_max": other.exact["n_max"]} == other.exact
+            and self.exact["n_max"] >= other.exact["n_max"]
+            and all(self.table[key] or not other.table.get(key) for key in ("proved", "all_n"))
+            and all(key in self.table for key in ("not_log_concave", "name") if key in other.table)
+        )
+
+
+def _write_beside(path: Path, tag: str, content: bytes) -> Path:
+    beside = reserve_beside(path, tag)
+    try:
+        write_whole(beside, content)
+    except OSError as error:
+        beside.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    return beside
+
+
+def save_keeping(path: Path, content: bytes, outranks: Callable[[Stored], bool], tag: str) -> Path:
+    """Put the certificate at `path` or beside it, and return where it is.
+
+    The old file is moved, never copied, so two processes that end together keep both results.
+    """
+    path = path.resolve() if path.is_symlink() else path
+    new = _write_beside(path, tag, content)
+    ours, theirs = Stored.at(new), Stored.at(path)
+    if (ours and theirs and ours.covers(theirs)) or (path.exists() and not path.stat().st_size):
+        return new.replace(path)
+    if theirs and outranks(theirs):
+        earlier = path.replace(reserve_beside(path, "earlier"))
+        print(f"The certificate that was in {path} is kept in {earlier}.", file=sys.stderr)
+    if reserve(path):
+        return new.replace(path)
+    held = f"another certificate (modes: {theirs.count})" if theirs else "something else"
+    print(
+        f"{path} holds {held}, and is left as it is. This certificate is saved in {new}. "
+        "To replace a file, use --overwrite, or overwrite=True in Python.",
+        file=sys.stderr,
+    )
+    return new
