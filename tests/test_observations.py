@@ -94,6 +94,7 @@ def test_a_table_is_read(read, text, column, expected):
         ("site\theight\tcount\nA\t12.5\t3\nB\t\t500\n", "height", 3),
         ("site,height,count\nA,12.5,3\nB,500\n", "height", 3),
         ("site,height,count,note\nA,12.5,3,x\nB,500,y\n", "height", 3),
+        ("site,height,count,note,by\nA,12.5,3,x,Al\nB,500,y,Bo\n", "height", 3),
         ("site,height,note\nA,12.5,x\nB,13,5,\nC,14.5,y\n", "height", 3),
         ("site height\nA 12.5 3\nB 13.5 4\n", "height", 2),
         ("site,height\nA,12.5\n,\nB,13.5\n", "height", 3),

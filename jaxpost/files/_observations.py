@@ -61,9 +61,8 @@ def _check_widths(body: list[Row], width: int, delimiter: str) -> None:
     for row in body:
         size = len(row.cells)
         is_padded = size == usual > width and not any(row.cells[width:])
-        # Only notes can be missing from a row that reaches the last column of numbers.
-        lacks_notes = last_value < size < width and delimiter != " "
-        lacks_notes = lacks_notes and (size > last_value + 1 or is_value(row.cells[-1]))
+        # Only notes can be missing from a row whose last number is in its usual column.
+        lacks_notes = size < width and delimiter != " " and is_value(row.cell(last_value))
         if not (size == width or is_padded or lacks_notes):
             advice = "a value may be missing"
             if size > width:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jaxpost.files._rows import Row, is_value
 
 _TOTAL = "(?:sub)?totals?|totale|totaal|sum|summe|summa|gesamt|somme|suma|soma|σ|итого|合计|合計"
 _MEAN = "means?|average|avg|mittelwert|durchschnitt|moyenne|promedio|gemiddelde|平均"
-_STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
+_STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
     f"{_TOTAL}|all|overall": np.sum,
     f"{_MEAN}|media|all|overall": np.mean,
     "median": np.median,

@@ -64,7 +64,7 @@ class Certificate:
         return path
 
     def _outranks(self, stored: Stored) -> bool:
-        return self.count >= stored.count
+        return self.count >= stored.mode_count
 
     @property
     def _tag(self) -> str:

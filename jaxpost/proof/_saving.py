@@ -20,7 +20,7 @@ class Stored(NamedTuple):
     """A certificate's file, taken at its word."""
 
     exact: Table
-    count: int
+    mode_count: int
     table: Table
 
     @staticmethod
@@ -67,7 +67,7 @@ def save_keeping(path: Path, content: bytes, outranks: Callable[[Stored], bool],
         print(f"The certificate that was in {path} is kept in {earlier}.", file=sys.stderr)
     if reserve(path):
         return new.replace(path)
-    held = f"another certificate (modes: {theirs.count})" if theirs else "something else"
+    held = f"another certificate (modes: {theirs.mode_count})" if theirs else "something else"
     print(
         f"{path} holds {held}, and is left as it is. This certificate is saved in {new}. "
         "To replace a file, use --overwrite, or overwrite=True in Python.",

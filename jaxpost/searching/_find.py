@@ -33,7 +33,7 @@ class Find(Certificate):
             self.objective == MODES.name
             and not self.interrupted
             and _contest(self.exact) == _contest(stored.exact)
-            and (self.count, self.all_n) > (stored.count, stored.table.get("all_n") is True)
+            and (self.count, self.all_n) > (stored.mode_count, stored.table.get("all_n") is True)
         )
 
     @property

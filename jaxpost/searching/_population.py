@@ -64,7 +64,8 @@ def _judged(problems: Problem, objective: Objective, n_max: int, by_merit: bool)
     # Whole groups of one size compile once.
     groups = np.resize(curves, (-(-len(curves) // _GROUP), _GROUP, n_max + 1))
     scores = np.concatenate([_judge(objective, by_merit, group) for group in groups])[: len(curves)]
-    return np.where(np.isnan(scores), -np.inf, scores)
+    # An objective that takes a maximum may drop a NaN, so the curves are looked at too.
+    return np.where(np.isnan(scores) | np.isnan(curves).any(axis=-1), -np.inf, scores)
 
 
 def true_scores(problems: Problem, objective: Objective, n_max: int) -> np.ndarray:
