@@ -1,11 +1,13 @@
 """Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
 
-from jaxpost.numerics._features import find_features, has_jump
+from jaxpost.numerics._features import are_too_many, find_features
 from jaxpost.numerics._fixed import GAUSS, TANH_SINH, FixedRule
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
+from jaxpost.numerics._operations import evaluate_near
 from jaxpost.numerics._roots import as_root, bisect, find_root, polished
+from jaxpost.numerics._roughness import has_jump
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
 from jaxpost.numerics._special import (
@@ -34,10 +36,12 @@ __all__ = [
     "Node",
     "Scaled",
     "Split",
+    "are_too_many",
     "as_root",
     "bisect",
     "divide",
     "edge_guard",
+    "evaluate_near",
     "exp",
     "find_features",
     "find_root",

@@ -1,81 +1,162 @@
-"""Find the narrow features of a function, which an adaptive rule could step over."""
+"""Find the jumps, kinks, poles and narrow bumps of a user's function, to cut integrals there."""
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost._arrays import EPSILON, Array, broadcasting
+from jaxpost._closure import Closure
+from jaxpost.numerics._operations import MOST_STEPS, Kind
+from jaxpost.numerics._roughness import LOST, grid_over, rough_places
+from jaxpost.numerics._zoom import Places, criteria, survey, zoom
 
-_POINTS = 8192
-_MOST = 64
-_UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
-_STENCIL = 5
-_ZOOM, _ZOOMS = 64, 24
-# On an infinite range, points are under 0.5% apart, out to a distance of 10⁶.
-_HALF_LINE = 10.0 ** (12 * _UNIT - 6)
-_LINE = 0.02 * np.sinh(18.5 * (2 * _UNIT - 1))
+_LEAST_ROOM = 48  # For the places that only a scan of the function's values shows.
+_ROOM_FOR_FALSE_ALARMS = 1024
+# The intervals of the first grid. Irrational edges keep its nodes off any round number.
+_UNIT = (np.arange(64) + np.sqrt(0.3)) / 64
+_DECADES = np.pi * 10.0 ** np.array([0, 12, 36, 72, 120, 180, 240])
+_FARTHEST = 1e300
+_NEAREST = 1e-255  # No integral could tell a nearer place from 0.
+# Steps at which a place is tested for roughness, between its own width and the grid's.
+_RUNGS = np.linspace(0, 1, 24)
+_STENCIL = np.arange(-2.0, 3.0)
+# A place whose surroundings hold less than exp(−50) of the mass can be left to adaptive rules.
+_NEGLIGIBLE = 50.0
 
 
+@broadcasting
 def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, known: Array) -> Array:
-    """The places of the sharpest jumps, kinks and bumps that are not `known`, padded with NaN.
+    """The places inside (low, high) where a function jumps, kinks, has a pole or a narrow bump.
 
-    They are the local peaks of the fourth difference of log f on a fine grid.
+    A jump, a kink or a pole is placed at its own float. A smooth feature of any width is placed
+    within that width, so a rule that refines towards the ends of its pieces will see it. Each
+    place has the derivatives of its feature in the values that the function closes over.
+
+    Parameters
+    ----------
+    log_f
+        A `Closure`. Of any other function only the values on a grid are seen.
+    low, high
+        The range. Either end may be infinite.
+    known
+        Places that the caller has already. No approximation to them is returned.
+
+    Returns
+    -------
+    An array whose length depends only on the function's structure. The places come first, those
+    with the most mass around them leading, and NaN fills the rest. If they do not fit, see
+    `are_too_many`. Not every place need be a singularity.
     """
-    half_line = jnp.where(low > -jnp.inf, low + _HALF_LINE, high - _HALF_LINE[::-1])
-    grid = jnp.where((low > -jnp.inf) | (high < jnp.inf), half_line, _LINE)
-    grid = lax.stop_gradient(jnp.where(high - low < jnp.inf, low + (high - low) * _UNIT, grid))
-    logs = lax.stop_gradient(log_f(grid))
-    present = jnp.isfinite(logs)
-    # Where f ends is a jump like any other.
-    roughness = jnp.fmax(jnp.abs(jnp.diff(logs, 4)), jnp.abs(jnp.diff(present * 1.0, 4)))
-    roughness = jnp.where(jnp.isinf(roughness), 1.0, roughness)
-    size = jnp.where(present, jnp.abs(logs), 0.0) + jnp.abs(
-        jnp.diff(logs, append=0.0) * grid / jnp.diff(grid, append=jnp.inf)
-    )
-    rough = roughness > 1e-9 + 1e-14 * jnp.nan_to_num(size[2:-2], posinf=0.0)
-    # So far below its top, as in the tail of exp(−exp(x)), f has no digits and no mass.
-    is_lost = present & (logs < jnp.where(present, logs, -jnp.inf).max() - 1e10)
-    rough &= jnp.convolve(is_lost * 1.0, np.ones(_STENCIL), "valid") == 0
-
-    reach = _STENCIL // 2
-    count = len(roughness) - 2 * reach
-    middle = slice(reach, reach + count)
-    peak = rough[middle]
-    for shift in range(1, reach + 1):
-        peak &= roughness[middle] > roughness[reach - shift :][:count]
-        peak &= roughness[middle] >= roughness[reach + shift :][:count]
-    before, places, after = grid[:count], grid[2 * reach :][:count], grid[-count:]
-    peak &= ~((before <= known[:, None]) & (known[:, None] <= after)).any(axis=0)
-    strength, index = lax.top_k(jnp.where(peak, roughness[middle], 0.0).astype(jnp.float32), _MOST)
-    return jnp.where(strength > 0, places[index], jnp.nan)
+    low, high, known = (lax.stop_gradient(jnp.asarray(x, float)) for x in (low, high, known))
+    if not isinstance(log_f, Closure):
+        return rough_places(log_f, low, high, known)
+    return _find_features(log_f, low, high, known)
 
 
-def has_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
-    """Whether f, on the line, takes a step that does not shrink with the distance across it.
+def are_too_many(features: Array) -> Array:
+    """Whether `find_features` had to leave out places that matter. The caller must then refuse."""
+    return features[0] == jnp.inf
 
-    It is looked for at the `known` points, and at those that `find_features` finds.
-    """
-    found = find_features(log_f, jnp.array(-jnp.inf), jnp.array(jnp.inf), jnp.zeros(0))
-    reach = _STENCIL * 0.005 * (jnp.abs(found) + 0.02)
-    nudge = 2 * EPSILON * jnp.abs(known) + 1e-290
-    centres, reaches = jnp.append(found, known), jnp.append(reach, nudge)
-    top = jnp.nanmax(log_f(jnp.concatenate([_LINE, centres - reaches, centres + reaches])))
 
-    def heights(x: Array) -> Array:
-        return jnp.nan_to_num(jnp.exp(log_f(x) - top))
+@jax.jit
+def _find_features(log_f: Closure, low: Array, high: Array, known: Array) -> Array:
+    exact = _exact_places(log_f, low, high)
+    scanned = rough_places(log_f, low, high, lax.stop_gradient(jnp.append(known, exact)))
+    rest = np.arange(len(exact)) - (~jnp.isnan(exact)).sum()
+    return jnp.where(rest < 0, exact, scanned.at[rest].get(mode="fill", fill_value=jnp.nan))
 
-    def zoom(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        centres, reaches = state
-        rows = centres[:, None] + reaches[:, None] * np.linspace(-1, 1, _ZOOM)
-        roughest = jnp.abs(jnp.diff(heights(rows), 4)).argmax(axis=1) + 2
-        least = 2 * EPSILON * jnp.abs(centres)
-        return rows[np.arange(len(rows)), roughest], jnp.maximum(reaches * 8 / _ZOOM, least)
 
-    centres, reaches = lax.fori_loop(0, _ZOOMS, zoom, (centres, reaches))
-    sides = heights(centres + reaches * np.array([[[-1], [1]], [[-1000], [1000]]]))
-    fine, coarse = jnp.abs(sides[:, 1] - sides[:, 0])
-    # Far below the top, a formula may simply have underflowed.
-    is_step = (fine > coarse / 2) & (fine > 1e-9 * sides[0].max(axis=0) + 1e-200)
-    return (is_step & ~jnp.isnan(centres)).any()
+@jax.custom_jvp
+def _exact_places(log_f: Closure, low: Array, high: Array) -> Array:
+    return _locate(log_f, low, high, keep_smooth=False)[0]
+
+
+@_exact_places.defjvp
+def _exact_places_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # A bump of height 0, or a step between equal heights, is a feature of the derivative alone.
+    located = _locate(*lax.stop_gradient(primals), keep_smooth=True)
+    return jax.jvp(lambda log_f: _moving(log_f, *located), primals[:1], tangents[:1])
+
+
+@jax.custom_jvp
+def _moving(log_f: Closure, places: Array, criterion: Array) -> Array:
+    """The places, each moving so that its criterion keeps its value."""
+    return places
+
+
+@_moving.defjvp
+@broadcasting
+def _moving_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    log_f, places, criterion = primals[0], _moving(*primals), primals[2]
+
+    def speed(x: Array, which: Array) -> Array:
+        _, push = jax.jvp(lambda f: criteria(f, x).ravel()[which], (log_f,), tangents[:1])
+        _, slope = jax.jvp(lambda x: criteria(log_f, x).ravel()[which], (x,), (jnp.ones(()),))
+        is_usable = jnp.isfinite(slope) & (slope != 0)
+        return jnp.where(is_usable, -push / jnp.where(is_usable, slope, 1.0), 0.0)
+
+    is_place = jnp.isfinite(places)
+    return places, jnp.where(is_place, jax.vmap(speed)(places, criterion), 0.0)
+
+
+def _locate(log_f: Closure, low: Array, high: Array, keep_smooth: bool) -> tuple[Array, Array]:
+    """The places that matter, and for each the criterion that vanishes there."""
+    quantities = survey(log_f)
+    kinds = np.concatenate([np.full(q.value, q.kind) for q in quantities])
+    # Each quantity can cross zero on both sides of a turn, and each entry of a table can step.
+    room = _LEAST_ROOM + 2 * len(kinds) + 2 * max(q.table_size for q in quantities)
+    # One floor or sine can make any number of features.
+    room += MOST_STEPS * bool(np.isin(kinds, [Kind.STAIRS, Kind.WAVE]).any())
+
+    found = zoom(log_f, kinds, _first_edges(low, high), 4 * room + _ROOM_FOR_FALSE_ALARMS)
+    places = jnp.where(jnp.abs(found.place) < _NEAREST, 0.0, found.place)
+    is_rough, log_mass = _assess(log_f, found._replace(place=places), low, high)
+    # Far out, a smooth place is only where some formula guards against overflow.
+    is_kept = is_rough | (keep_smooth & (jnp.abs(places) < 1e9))
+    is_kept &= (places > low) & (places < high) & (log_mass > log_mass.max() - LOST)
+    log_mass = jnp.where(is_kept, log_mass, -jnp.inf)
+
+    order = jnp.argsort(jnp.where(is_kept, -jnp.maximum(log_mass, -_FARTHEST), jnp.inf))
+    is_overfull = log_mass[order[room]] > log_mass[order[0]] - _NEGLIGIBLE
+    is_overfull |= found.count > len(places)
+    places = jnp.where(is_kept, places, jnp.nan)[order[:room]]
+    return jnp.where(is_overfull, jnp.inf, places), found.criterion[order[:room]]
+
+
+def _first_edges(low: Array, high: Array) -> Array:
+    """Evenly over the range, and then by decades towards each of its ends."""
+    body = grid_over(low, high, _UNIT)
+
+    def towards(end: Array, last: Array, direction: float) -> Array:
+        far = last + direction * (1 + jnp.abs(last)) * _DECADES
+        return jnp.where(jnp.isinf(end), far, end + (last - end) / _DECADES)
+
+    below, above = towards(low, body[0], -1.0)[::-1], towards(high, body[-1], 1.0)
+    return jnp.clip(jnp.hstack([low, below, body, above, high]), -_FARTHEST, _FARTHEST)
+
+
+def _assess(log_f: Closure, found: Places, low: Array, high: Array) -> tuple[Array, Array]:
+    """Whether log f is rough at each place on some scale, and the log of the mass around it."""
+
+    def assess(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = found.place[i]
+        reach = jnp.minimum(x - low, high - x)
+        reach = jnp.where(reach < jnp.inf, reach, 1 + jnp.abs(x))
+        finest = jnp.maximum(found.width[i] / 4, 2 * EPSILON * jnp.abs(x) + _NEAREST)
+        widest = jnp.maximum(1e-3 * reach, finest)
+        steps = finest ** (1 - _RUNGS) * widest**_RUNGS
+        logs = log_f(x + steps[:, None] * _STENCIL)
+
+        is_present = jnp.isfinite(logs)
+        noise = 64 * EPSILON * jnp.abs(logs).sum(axis=1)
+        second, fourth = jnp.abs(jnp.diff(logs[:, 1:4], 2)[:, 0]), jnp.abs(jnp.diff(logs, 4)[:, 0])
+        is_smooth = (fourth < 1e-10 + noise) & (second < 0.01 + noise) & is_present.all(axis=1)
+        log_mass = (jnp.where(is_present, logs, -jnp.inf) + jnp.log(steps)[:, None]).max()
+        return state[0].at[i].set(~is_smooth.all()), state[1].at[i].set(log_mass)
+
+    room = len(found.place)
+    nothing = jnp.zeros(room, bool), jnp.full(room, -jnp.inf)
+    return lax.fori_loop(0, jnp.minimum(found.count, room), assess, nothing)

@@ -15,22 +15,27 @@ def _flip_negatives(bits: Array) -> Array:
     return jnp.where(bits < 0, _SIGN_BIT - bits, bits)
 
 
+def rank_of_float(x: Array) -> Array:
+    """The integer that counts the floats from 0 to x, with its sign."""
+    return _flip_negatives(lax.bitcast_convert_type(x, jnp.int64))
+
+
+def float_of_rank(rank: Array) -> Array:
+    return lax.bitcast_convert_type(_flip_negatives(rank), jnp.float64)
+
+
 def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
     """The neighbouring floats between which `is_past` turns true. The ends may be infinite."""
-
-    def value(rank: Array) -> Array:
-        return lax.bitcast_convert_type(_flip_negatives(rank), jnp.float64)
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         a, b = bracket
         middle = (a >> 1) + (b >> 1) + (a & b & 1)
-        past = is_past(value(middle))
+        past = is_past(float_of_rank(middle))
         return jnp.where(past, a, middle), jnp.where(past, middle, b)
 
     ends = jnp.broadcast_arrays(jnp.asarray(low, float), jnp.asarray(high, float))
-    a, b = (_flip_negatives(lax.bitcast_convert_type(end, jnp.int64)) for end in ends)
-    a, b = lax.fori_loop(0, 64, halve, (a, b))
-    return value(a), value(b)
+    a, b = lax.fori_loop(0, 64, halve, (rank_of_float(ends[0]), rank_of_float(ends[1])))
+    return float_of_rank(a), float_of_rank(b)
 
 
 def as_root(f: Callable[[Array], Array], root: Array) -> Array:

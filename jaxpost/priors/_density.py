@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+import jax
 import jax.numpy as jnp
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
@@ -9,7 +10,7 @@ from jaxpost._closure import Closure
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement, finite
 from jaxpost.families import AbstractModel
-from jaxpost.numerics import Node, Scaled, find_features
+from jaxpost.numerics import Node, Scaled, Split, divide, evaluate_near, find_features
 from jaxpost.priors._base import AbstractContinuous, Window, window_requirement
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import Measure
@@ -25,14 +26,13 @@ class Density(AbstractContinuous):
     low, high
         The support. Either end may be infinite.
     breakpoints
-        Points where the density has a pole, a jump, a kink or a narrow spike. The library finds
-        those on a grid of 8,192 points by itself, except poles. A derivative sees a jump move
-        only if it is listed.
+        Further points at which to divide its integrals. The library finds poles, jumps, kinks
+        and narrow bumps by itself, unless they arise inside a callback or a `while_loop`.
 
     Examples
     --------
     >>> import jax.numpy as jnp
-    >>> laplace = Density(lambda theta: -jnp.abs(theta - 1), -jnp.inf, jnp.inf, breakpoints=[1])
+    >>> laplace = Density(lambda theta: -jnp.abs(theta - 1), -jnp.inf, jnp.inf)
     """
 
     log_density: Closure
@@ -89,8 +89,9 @@ class _UserShape(AbstractShape):
         return jnp.append(listed, find_features(self.prior.log_density, *window, listed))
 
     def __call__(self, node: Node) -> Scaled:
-        # The function sees θ rounded, which beside a pole at 1 would lose eight digits. So it is
-        # read at two floats, and carried to the true θ as a power of the distance from the end.
+        # Where the function does more with θ than subtract a constant, it sees θ rounded, which
+        # beside a pole at 1 would lose eight digits. So it is read at two floats, and carried to
+        # the true θ as a power of the distance from the end.
         end, offset = node.from_end
         distance, nearest = jnp.abs(offset), 8 * EPSILON * jnp.abs(end)
         unreachable = distance < nearest
@@ -99,12 +100,21 @@ class _UserShape(AbstractShape):
         inner = theta - jnp.sign(reach) * jnp.minimum(
             4 * EPSILON * jnp.abs(theta), jnp.abs(reach) / 2
         )
-        log, log_inner = self.prior.log_density(jnp.stack([theta, inner]))
-        power = (log_inner - log) / jnp.log1p((inner - theta) / reach)
+        log, log_inner = self._log_near(jnp.stack([theta, inner]), node.point)
+        power = (log_inner - log) / jnp.log1p(divide(inner - theta, reach))
         stretch = jnp.where(
-            unreachable, jnp.log(offset / reach), jnp.log1p(node.point.minus(theta) / reach)
+            unreachable,
+            jnp.log(divide(offset, reach)),
+            jnp.log1p(divide(node.point.minus(theta), reach)),
         )
         log += jnp.where(jnp.isfinite(power * stretch), power * stretch, 0.0)
         # Far beyond its mass, an honest formula such as log(θ³ exp(−θ)) overflows into NaN.
         remote = (distance > 1e9) | ((distance > 0) & (distance < 1e-9))
         return Scaled(jnp.where(remote & ~(log < jnp.inf), -jnp.inf, log))
+
+    def _log_near(self, rounded: Array, exact: Split) -> Array:
+        def at(rounded: Array, origin: Array, offset: Array) -> Array:
+            return evaluate_near(self.prior.log_density, rounded, Split(origin, offset))
+
+        flat = (x.ravel().astype(float) for x in jnp.broadcast_arrays(rounded, *exact))
+        return jax.vmap(at)(*flat).reshape(rounded.shape)

@@ -29,7 +29,11 @@ class AbstractShape(eqx.Module):
         return 3e-13
 
     def cuts(self, window: Window) -> Array:
-        """Where to divide the window. Points that are NaN or outside it are ignored."""
+        """Where to divide the window. Points that are NaN or outside it are ignored.
+
+        Of equal points the last is kept, with its derivative. A point at ∞ means that the shape
+        has more features than can be listed.
+        """
         return jnp.zeros(0)
 
     def centre_and_width(self) -> tuple[Array, Array]:
@@ -90,11 +94,12 @@ class IntegratedSlab(AbstractSlab):
     def __init__(self, shape: AbstractShape, window: Window) -> None:
         low, high = window
         # Each piece needs a finite end, and its points are only as fine as their distance from it.
-        cuts = jnp.append(shape.cuts(window), jnp.where(low < -1e3, 0.0, jnp.nan))
+        cuts = jnp.append(jnp.where(low < -1e3, 0.0, jnp.nan), shape.cuts(window))
+        is_too_rough = (cuts == jnp.inf).any()
         cuts = jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high))
         cuts = jnp.sort(jnp.where(cuts == jnp.append(cuts[1:], high), high, cuts))
         self.shape, self.edges = shape, jnp.hstack([low, cuts, high])
-        self.log_area = _area(shape, self.edges)
+        self.log_area = _area(shape, self.edges) + jnp.where(is_too_rough, jnp.nan, 0.0)
 
     @property
     def log_scale(self) -> Array:

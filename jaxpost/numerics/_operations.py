@@ -1,0 +1,225 @@
+"""Look inside a user's function, one traced operation at a time.
+
+This is the only place that interprets a jaxpr. It serves two needs that a function's values alone
+cannot: to learn where it may change abruptly, and to evaluate it between two floats.
+"""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Literal
+from jax.interpreters import ad
+
+from jaxpost._arrays import Array
+from jaxpost.numerics._scaled import Split
+
+MOST_STEPS = 1024
+"""A staircase may be endless, so only this many steps on each side of 0 are sure to be seen."""
+
+_COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to"}
+_RESHAPES = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
+_STEPS = {"floor", "ceil", "round", "rem"}
+_PERIODIC = {"sin", "cos", "tan"}
+_SINGULAR_AT_ZERO = {"abs", "cbrt", "digamma", "lgamma", "log", "pow", "rsqrt", "sqrt"}
+# These cannot make a feature narrower than those of their operands.
+_POLYNOMIAL = _RESHAPES | {
+    *("add", "add_any", "sub", "neg", "mul", "div", "square", "integer_pow", "dot_general"),
+    *("reduce_sum", "reduce_prod", "cumsum", "select_n", "eq", "ne", "eq_to", "is_finite"),
+    *("concatenate", "stack", "pad", "rev", "slice", "split", "transpose", "stop_gradient"),
+}
+
+
+class Kind(enum.IntEnum):
+    """What a function may do where one of its inner quantities crosses zero or turns."""
+
+    JUMP = 0
+    """The difference of two compared numbers."""
+    STAIRS = 1
+    """The signed distance from a number that is rounded to the nearest step."""
+    KINK = 2
+    """The argument of an operation that is singular at 0, such as abs, log or a divisor."""
+    SMOOTH = 3
+    """The argument of an operation that varies on the scale of 1, such as exp or tanh."""
+    WAVE = 4
+    """The same for a periodic operation."""
+    RESULT = 5
+    """The function's own value."""
+    INDEX = 6
+    """A position in a table or on a staircase. Every change in it is followed."""
+
+
+class Quantity(NamedTuple):
+    kind: Kind
+    value: Array
+    table_size: int = 0
+
+
+class _Varying(NamedTuple):
+    """A value that depends on the argument. `exact` is set while it is ± the argument itself."""
+
+    value: Array
+    exact: Split | None = None
+
+
+_Rule = Callable[[Any, list[Any]], list[Any]]
+
+
+def _plain(x: Any) -> Array:
+    return x.value if isinstance(x, _Varying) else x
+
+
+def _bind(equation: Any, inputs: Sequence[Any]) -> list[Array]:
+    primitive = equation.primitive
+    result = primitive.bind(*map(_plain, inputs), **primitive.get_bind_params(equation.params))
+    return result if primitive.multiple_results else [result]
+
+
+def _run(program: Any, arguments: Sequence[Any], rule: _Rule) -> list[Any]:
+    """Evaluate a jaxpr, leaving to `rule` each operation that has a `_Varying` input."""
+    jaxpr = getattr(program, "jaxpr", program)
+    given = [*getattr(program, "consts", ()), *arguments]
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        inputs = [*map(read, equation.invars)]
+        varies = any(isinstance(x, _Varying) for x in inputs)
+        outputs = (rule if varies else _bind)(equation, inputs)
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def _traced(f: Callable[..., Any], *like: Array) -> Any:
+    """The lambda is new each time, so JAX neither hashes f nor reuses a stale trace of it."""
+    return jax.make_jaxpr(lambda *arguments: f(*arguments))(*like)
+
+
+def evaluate_near(f: Callable[[Array], Array], rounded: Array, exact: Split) -> Array:
+    """f at one number, whose differences from constants are taken from `exact` without rounding.
+
+    So (x − 0.5) / 1e-15 and 1 − x keep all their digits. Every other use of x sees `rounded`.
+    """
+
+    def rule(equation: Any, inputs: list[Any]) -> list[Any]:
+        name, first = equation.primitive.name, inputs[0]
+        if name == "jit":
+            return _run(equation.params["jaxpr"], inputs, rule)
+        outputs = _bind(equation, inputs)
+        varying = [x for x in inputs if isinstance(x, _Varying)]
+        if len(varying) > 1:
+            return outputs
+        origin, offset = cast(Split, varying[0].exact)
+        if name in {"neg", *_RESHAPES} and outputs[0].dtype == jnp.float64:
+            parts = (_bind(equation, [part, *inputs[1:]])[0] for part in (origin, offset))
+            return [_Varying(outputs[0], Split(*parts))]
+        if name not in {"add", "sub", *_COMPARISONS}:
+            return outputs
+        a, b = (origin if isinstance(x, _Varying) else x for x in inputs)
+        if name == "add":
+            return [(a + b) + offset]
+        gap = (a - b) + (offset if isinstance(first, _Varying) else -offset)
+        return [gap] if name == "sub" else _bind(equation, [gap, jnp.zeros_like(gap)])
+
+    return _plain(_run(_traced(f, rounded), [_Varying(rounded, exact)], rule)[0])
+
+
+def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
+    """At one number x, the arguments of the operations in f that are not polynomial.
+
+    The insides of a callback or a `while_loop` stay hidden.
+    """
+    found: list[Quantity] = []
+
+    def rule(equation: Any, inputs: list[Any]) -> list[Any]:
+        primitive, parameters = equation.primitive, equation.params
+        if primitive.name == "scan":
+            return run_scan(equation, inputs)
+        if primitive.name == "call_hi_primitive":
+            lowered = _traced(lambda *x: primitive.to_lojax(*x, **parameters), *map(_plain, inputs))
+            return _run(lowered, inputs, rule)
+        if body := parameters.get("jaxpr", parameters.get("call_jaxpr")):
+            return _run(body, inputs, rule)
+        for branch in parameters.get("branches", ()):
+            _run(branch, inputs[1:], rule)
+        found.extend(_watched(equation, inputs))
+        if primitive not in ad.primitive_jvps or primitive.name.endswith("callback"):
+            inputs = [lax.stop_gradient(_plain(x)) for x in inputs]
+        return [*map(_Varying, _bind(equation, inputs))]
+
+    def run_scan(equation: Any, inputs: list[Any]) -> list[Any]:
+        """The same loop, which also returns the quantities of each of its steps."""
+        body, start = equation.params["jaxpr"], len(found)
+        # What the loop runs over or stacks has one more axis outside its body than inside.
+        whole = _count_same_shapes(equation.invars, body.jaxpr.invars)
+        carried = _count_same_shapes(equation.outvars, body.jaxpr.outvars)
+        constants, rows = inputs[: whole - carried], inputs[whole:]
+
+        def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], Any]:
+            del found[start:]  # JAX may trace the body twice.
+            row = [_Varying(x) if isinstance(rows[i], _Varying) else x for i, x in enumerate(row)]
+            outputs = [*map(_plain, _run(body, [*constants, *map(_Varying, carry), *row], rule))]
+            return outputs[:carried], (outputs[carried:], [q.value for q in found[start:]])
+
+        carry, (stacks, values) = lax.scan(
+            step,
+            [*map(_plain, inputs[whole - carried : whole])],
+            [*map(_plain, rows)],
+            equation.params["length"],
+            equation.params["reverse"],
+        )
+        found[start:] = [q._replace(value=v) for q, v in zip(found[start:], values, strict=True)]
+        return [*map(_Varying, [*carry, *stacks])]
+
+    result = _plain(_run(_traced(f, x), [_Varying(x)], rule)[0])
+    return sorted([*found, Quantity(Kind.RESULT, result)], key=lambda quantity: quantity.kind)
+
+
+def _count_same_shapes(first: Sequence[Any], second: Sequence[Any]) -> int:
+    return sum(a.aval.shape == b.aval.shape for a, b in zip(first, second, strict=True))
+
+
+def _watched(equation: Any, inputs: list[Any]) -> list[Quantity]:
+    """The quantities that tell where one operation acts abruptly."""
+    name, values = equation.primitive.name, [*map(_plain, inputs)]
+    varying = [x.value for x in inputs if isinstance(x, _Varying)]
+    if name in {"gather", "dynamic_slice"}:
+        size = max(jnp.shape(values[0]), default=0)
+        positions = [x.value for x in inputs[1:] if isinstance(x, _Varying)]
+        return [Quantity(Kind.INDEX, jnp.clip(x * 1.0, 0, size), size) for x in positions]
+    varying = [x for x in varying if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    if not varying:
+        return []
+
+    first, last = values[0], values[-1]
+    truncates = name == "convert_element_type" and equation.params["new_dtype"].kind in "iu"
+    if truncates or name in _STEPS:
+        steps = first / last if name == "rem" else first + 0.5 * (name == "round")
+        nearest = jnp.round(steps)
+        # The sign alternates, so that it changes at the steps and not between them.
+        distance = lax.stop_gradient((steps - nearest) * (1 - 2 * (nearest % 2)))
+        return [
+            Quantity(Kind.STAIRS, distance + (steps - lax.stop_gradient(steps))),
+            Quantity(Kind.INDEX, jnp.clip(jnp.floor(steps), -MOST_STEPS, MOST_STEPS)),
+        ]
+    if name in _COMPARISONS or name == "sign":
+        return [Quantity(Kind.JUMP, first if name == "sign" else first - last)]
+    if name in {"max", "min"}:
+        return [Quantity(Kind.KINK, first - last)]
+    if name == "clamp":
+        return [Quantity(Kind.KINK, values[1] - bound) for bound in (first, last)]
+    if name == "log1p":
+        return [Quantity(Kind.KINK, 1 + first)]
+    is_reciprocal = name == "div" or (name == "integer_pow" and equation.params["y"] < 0)
+    if is_reciprocal and isinstance(inputs[-1], _Varying):
+        return [Quantity(Kind.KINK, last)]
+    if name in _POLYNOMIAL:
+        return []
+    if name in _SINGULAR_AT_ZERO:
+        return [Quantity(Kind.KINK, x) for x in varying]
+    return [Quantity(Kind.WAVE if name in _PERIODIC else Kind.SMOOTH, x) for x in varying]
