@@ -105,9 +105,12 @@ def zoom(f: Callable[[Array], Array], kinds: np.ndarray, edges: Array, room: int
         # What the first grid resolves is wide, except around 0, where its cells are minute.
         crosses &= (depth > 0) | ((start < 0) & (stop > 0))
         is_first = jnp.arange(_CELLS)[:, None, None] == crosses.argmax(axis=0)
-        crosses &= ~is_noise | (is_first & ~moves.any())
-        is_pending = (is_followed & (signs[:-1] * signs[1:] == -1)).any(axis=(1, 2)) | moves
-        settled = crosses.any(axis=(1, 2)) & ~is_pending
+        product = signs[:-1] * signs[1:]
+        crosses &= ~is_noise | jnp.where(moves.any(), product == 0, is_first)
+        # A division will find a better place, unless a node has hit the zero itself.
+        is_pending = (is_followed & (product == -1)).any(axis=(1, 2)) | moves
+        crosses &= ~is_pending[:, None, None] | (product == 0)
+        settled = crosses.any(axis=(1, 2))
 
         # A jump claims a place before a kink, as the kinds are in order, and both before a slope.
         cells, criterion = np.arange(_CELLS), crosses.reshape(_CELLS, -1).argmax(axis=1)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._closure import Closure
@@ -14,6 +16,8 @@ from jaxpost.numerics import Node, Scaled, Split, divide, evaluate_near, find_fe
 from jaxpost.priors._base import AbstractContinuous, Window, window_requirement
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import Measure
+
+_MINUTE = 1e-60  # The fourth derivative of log θ is still a float here.
 
 
 class Density(AbstractContinuous):
@@ -97,14 +101,23 @@ class _UserShape(AbstractShape):
         unreachable = distance < nearest
         theta = jnp.where(unreachable, end + jnp.sign(offset) * nearest, node.point.value)
         reach = theta - end
-        inner = theta - jnp.sign(reach) * jnp.minimum(
-            4 * EPSILON * jnp.abs(theta), jnp.abs(reach) / 2
+        # The power also carries the derivative where that of log θ or 1 / θ would overflow.
+        is_minute = (end == 0) & (distance < _MINUTE)
+        step = jnp.where(is_minute, jnp.inf, 4 * EPSILON * jnp.abs(theta))
+        inner = theta - jnp.sign(reach) * jnp.minimum(step, jnp.abs(reach) / 2)
+        both = jnp.stack([theta, inner])
+        log, log_inner = jnp.where(
+            is_minute,
+            self._log_near(lax.stop_gradient(both), node.point),
+            self._log_near(both, node.point),
         )
-        log, log_inner = self._log_near(jnp.stack([theta, inner]), node.point)
-        power = (log_inner - log) / jnp.log1p(divide(inner - theta, reach))
+        power = (log_inner - log) / jnp.where(
+            is_minute, -np.log(2), jnp.log1p(divide(inner - theta, reach))
+        )
+        reach = jnp.where(is_minute, lax.stop_gradient(offset), reach)
         stretch = jnp.where(
-            unreachable,
-            jnp.log(divide(offset, reach)),
+            unreachable | is_minute,
+            Scaled.of(divide(offset, reach)).to_log(),
             jnp.log1p(divide(node.point.minus(theta), reach)),
         )
         log += jnp.where(jnp.isfinite(power * stretch), power * stretch, 0.0)
