@@ -2,10 +2,12 @@
 
 import enum
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpost import families, priors
 from jaxpost._arrays import Array, ArrayLike, broadcasting, namespace
@@ -22,6 +24,11 @@ class Shape(enum.IntEnum):
     RISES_FALLS = 1
     FALLS_RISES_FALLS = 2
     RISES = 3
+
+    @classmethod
+    def _missing_(cls, value: Any) -> "Shape | None":
+        """Results are arrays, which have no hash, and Python 3.13 finds members only by hash."""
+        return next((shape for shape in cls if np.ndim(value) == 0 and value == shape.value), None)
 
 
 class NormalShape(eqx.Module):
