@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from jaxpost import _x64
+from jaxpost import _fork, _x64
 
 if TYPE_CHECKING:
     from jaxpost import estimators, families, law, plot, priors, theory
@@ -82,6 +82,7 @@ __all__ = [
 _SOURCES = "expectation", "files", "theory", "proof", "searching", "scanning", "law"
 
 _x64.turn_on()
+_fork.watch()
 
 
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.

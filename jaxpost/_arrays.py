@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core
 
+from jaxpost._fork import require_threads
 from jaxpost._x64 import restore_environment
 
 restore_environment()
@@ -88,6 +89,7 @@ def broadcasting(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
+        require_threads()
         with jax.numpy_rank_promotion("allow"):
             return function(*args, **kwargs)
 
@@ -95,6 +97,7 @@ def broadcasting(function: Function) -> Function:
 
 
 def require_x64() -> None:
+    require_threads()
     if not jax.enable_x64.value:
         raise RuntimeError(
             "jaxpost needs JAX's 64-bit mode, which has been turned off. "

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from jaxpost.cli._estimators import estimate, risk
+from jaxpost.cli._pipes import outlasting_readers
 from jaxpost.cli._proof import certify, verify
 from jaxpost.cli._psi import psi
 from jaxpost.cli._sample_size import sample_size
@@ -26,6 +27,7 @@ def _() -> None:
     """How much a Bayesian expects to believe in theta0 after n observations drawn under theta1."""
 
 
+@outlasting_readers()
 def main() -> None:
     try:
         app(prog_name="jaxpost")
