@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy import special, stats
+from oracles import figure_2_scan
 
 import jaxpost as jp
 from jaxpost import families, priors
@@ -227,3 +228,24 @@ def test_a_digest_holds_in_another_process():
         for program in (PROGRAM, "\n\n" + PROGRAM.replace("column", "renamed"))
     )
     assert first.stdout == second.stdout != "None\n"
+
+
+def by_a_callback(weights):
+    return calling(lambda curve: np.dot(curve, weights))
+
+
+@pytest.mark.parametrize("column", [lambda weights: lambda curve: curve @ weights, by_a_callback])
+def test_scan_columns_that_differ_in_their_weights(column, tmp_path, rng):
+    def scan(folder, weights):
+        spec = figure_2_scan(n_max=200, columns="curve")
+        functions = {"f": column(weights)}
+        return jp.scan(spec, tmp_path / folder, functions=functions, chunk_size=60, progress=False)
+
+    weights = rng.uniform(size=201)
+    for folder, given in ("plus", weights), ("minus", -weights):
+        scan(folder, given)
+        found = jp.open_scan(tmp_path / folder)
+        np.testing.assert_allclose(found.f, found.curve.values @ given, rtol=1e-12)
+    assert scan("plus", weights.copy()).computed == 0
+    with pytest.raises(ValueError, match=r"'f' in functions.*constants differ"):
+        scan("plus", -weights)

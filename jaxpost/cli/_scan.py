@@ -1,7 +1,10 @@
 """`jaxpost scan`."""
 
+import contextlib
 import datetime
+import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,7 +57,8 @@ def scan(
     if out is None:
         raise ValueError("give --out, the folder for the results, or --dry-run")
     try:
-        result = jp.scanning.scan(table, out, scheduler=scheduler, **options)
+        with _without_logs() if scheduler else contextlib.nullcontext():
+            result = jp.scanning.scan(table, out, scheduler=scheduler, **options)
     except KeyboardInterrupt:
         print("Stopped. The finished chunks are kept; the same command resumes.", file=sys.stderr)
         sys.exit(INTERRUPTED)
@@ -62,6 +66,16 @@ def scan(
     if picture:
         results = jp.scanning.open_scan(out)
         save_picture(picture, lambda ax: jp.plot.scan_map(results, column, ax=ax))
+
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """Dask and Tornado log tracebacks when a scheduler is lost, which the scan itself reports."""
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _check_map(picture: Path, out: Path | None, table: dict[str, Any], column: str) -> None:

@@ -1,17 +1,15 @@
 """What a scan can record for each point. Each column is a JAX function of one curve."""
 
-import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpost._arrays import Array
 from jaxpost.expectation import error_bound, rebound, turning_points
-from jaxpost.files import Table, check_name
+from jaxpost.files import check_name
 from jaxpost.priors import AbstractPrior
 
 MISSING = -1
@@ -81,25 +79,3 @@ def named_column(name: str, n_max: int) -> Column:
 
 def own_column(function: Callable[[Array], Array], dtype: str) -> Column:
     return Column(dtype, ("log_psi",), lambda _, logs: jnp.asarray(function(logs), dtype))
-
-
-def describe_functions(functions: Mapping[str, Callable[[Array], Array]], n_max: int) -> Table:
-    """The type of each user's column, and a digest of its arithmetic, for the manifest."""
-
-    def describe(name: str, function: Callable[[Array], Array]) -> Table:
-        if not callable(function):
-            raise ValueError(f"the column {name!r} must be a function, but it is {function!r:.80}")
-        traced = jax.jit(lambda logs: function(logs)).trace(
-            jax.ShapeDtypeStruct((n_max + 1,), float)
-        )
-        kinds = {"b": "bool", "i": "int64", "u": "int64", "f": "float64"}
-        result = traced.out_info
-        if getattr(result, "shape", None) != () or result.dtype.kind not in kinds:
-            raise ValueError(f"the column {name!r} must be one real number, but it is {result}")
-        program = traced.lower(lowering_platforms=("cpu",)).as_text()
-        return {
-            "dtype": kinds[result.dtype.kind],
-            "digest": hashlib.sha256(program.encode()).hexdigest()[:16],
-        }
-
-    return {name: describe(name, function) for name, function in functions.items()}

@@ -25,11 +25,15 @@ from jaxpost.scanning._spec import Spec
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class StoppedError(Exception):
     """A chunk was abandoned."""
+
+
+def digest_of(manifest: Table) -> str:
+    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +43,8 @@ class Job:
     spec: Spec
     layout: Layout
     functions: dict[str, Callable[[Array], Array]]
+    first_digest: str | None = None
+    """For a scan that was begun in format 1, its digest there, which labels all its chunks."""
 
     def manifest(self) -> Table:
         return {
@@ -46,11 +52,11 @@ class Job:
             "spec": self.spec.describe(),
             "functions": self.spec.functions,
             "layout": self.layout._asdict(),
-        }
+        } | ({"first_digest": self.first_digest} if self.first_digest else {})
 
     @functools.cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.manifest()).encode()).hexdigest()[:16]
+        return digest_of(self.manifest())
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -63,7 +69,7 @@ class Job:
         return self.layout.chunks(self.spec)
 
     def label(self, chunk: int | str) -> str:
-        return f"{self.digest}/{chunk}"
+        return f"{self.first_digest or self.digest}/{chunk}"
 
     def columns(self) -> dict[str, Column]:
         dtypes = self.spec.dtypes

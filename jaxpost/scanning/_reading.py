@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxpost.files import ProblemFile, Table, any_number, build_parsed, check_name
 from jaxpost.scanning._chunk import Tally, rows_of
+from jaxpost.scanning._manifest import stored_job
 from jaxpost.scanning._scan import as_table
 from jaxpost.scanning._spec import Spec
-from jaxpost.scanning._store import Store, stored_job
+from jaxpost.scanning._store import Store
 
 if TYPE_CHECKING:
     import pyarrow as pa

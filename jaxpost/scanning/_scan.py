@@ -12,12 +12,14 @@ from jaxpost._arrays import Array, require_x64
 from jaxpost._progress import Pace, progress_bar
 from jaxpost.files import Table, fold_keys, read_table, whole_number
 from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
-from jaxpost.scanning._columns import describe_functions
+from jaxpost.scanning._cluster import cluster_runner
+from jaxpost.scanning._functions import describe_functions
 from jaxpost.scanning._job import Job, compute_block
 from jaxpost.scanning._layout import MAX_CHUNK_POINTS, Layout
-from jaxpost.scanning._runners import cluster_runner, local_runner
+from jaxpost.scanning._manifest import resumed
+from jaxpost.scanning._runners import local_runner
 from jaxpost.scanning._spec import Spec
-from jaxpost.scanning._store import Store, resumed
+from jaxpost.scanning._store import Store
 
 Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
 Shard: TypeAlias = str | tuple[int, int] | None
@@ -134,7 +136,7 @@ def scan(
             for chunk, data in finished:
                 tally = tally_of(data, job.label(chunk))
                 if tally is None:
-                    raise ValueError(f"chunk {chunk} came back damaged, or from another version")
+                    raise ValueError(f"chunk {chunk} came back damaged; the same command resumes")
                 store.write(chunk, data)
                 result.add(tally, job.spec)
                 result.computed += tally.points

@@ -1,113 +1,93 @@
-"""A scan's folder. Readers of Parquet pass over names that start with a dot or an underscore."""
+"""A scan's folder. Only rows that belong to the result lie in files named `*.parquet`.
 
-import json
+pandas and Arrow pass over names that start with a dot or an underscore, and Dask over names with
+another ending. Every other file must escape both.
+"""
+
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxpost.files import DRAFTS, Table, as_json, write_whole
+from jaxpost.files import DRAFTS, write_whole
 from jaxpost.scanning._chunk import Tally, rows_of, seal, tally_of
-from jaxpost.scanning._job import FORMAT_VERSION, Job, gathered
-from jaxpost.scanning._layout import Layout
-from jaxpost.scanning._spec import Spec
+from jaxpost.scanning._job import Job, gathered
+from jaxpost.scanning._manifest import MANIFEST, manifest_bytes, resumed
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MANIFEST = "_manifest.json"
 _MERGED_AT_ONCE = 2**18
-
-
-def stored_job(folder: Path) -> Job:
-    """The job that a folder's manifest describes, without any user's functions."""
-    path = folder / _MANIFEST
-    if not path.is_file():
-        raise ValueError(f"{folder} holds no scan: there is no {path}")
-    try:
-        manifest = json.loads(path.read_bytes())
-        version = manifest["format_version"]
-        if version == FORMAT_VERSION:
-            shared, block, blocks = (manifest["layout"][key] for key in Layout._fields)
-            spec = Spec.of(manifest["spec"], manifest["functions"])
-            job = Job(spec, Layout(shared, tuple(block), blocks), {})
-            if job.digest != manifest["digest"]:
-                raise ValueError("it does not match its digest")
-            return job
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    raise ValueError(f"{path} has format {version}, but this jaxpost reads only {FORMAT_VERSION}")
-
-
-def _difference(stored: Table, given: Table) -> str:
-    for key in {**stored, **given}:
-        old, new = stored.get(key), given.get(key)
-        if json.dumps(old) != json.dumps(new):
-            if key == "axes" and old and new and list(old) == list(new):
-                return f"axis {_difference(old, new)}"
-            return f"{key} is {json.dumps(old):.200} there, and {json.dumps(new):.200} here"
-    return ""
-
-
-def resumed(job: Job, folder: Path) -> Job:
-    """The job as the folder cuts it up, if the folder is new or holds the same scan."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file, but a scan needs a folder")
-    # Listed first, because another run may be making the manifest, which precedes its chunks.
-    is_used = folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir())
-    if not (folder / _MANIFEST).exists():
-        if is_used:
-            raise ValueError(f"{folder} holds other files and no scan; choose an empty folder")
-        return job
-    stored = stored_job(folder)
-    old, new = ({**j.spec.describe(), "functions": j.spec.functions} for j in (stored, job))
-    if difference := _difference(old, new):
-        raise ValueError(f"{folder} holds a different scan, and is left as it is: {difference}")
-    return Job(job.spec, stored.layout, job.functions)
+_BEST = "best.parquet"
+_RESULT, _CANDIDATES = ".parquet", ".candidates"
 
 
 class Store:
     def __init__(self, folder: Path, job: Job) -> None:
         self.folder, self.job = folder, job
         # Each chunk of a best-k scan has k rows of its own, which are not all among the best.
-        self.chunk_folder = folder if job.spec.selection.best is None else folder / "_chunks"
+        self.is_best_k = job.spec.selection.best is not None
+        self.chunk_folder = folder / "_chunks" if self.is_best_k else folder
+        # Format 1 gave candidates the ending of results. It comes first, because files are renamed
+        # away from it while others may be reading.
+        self.endings = (_RESULT, _CANDIDATES) if self.is_best_k else (_RESULT,)
 
     @staticmethod
     def claim(folder: Path, job: Job) -> "Store":
         """Begin a scan, or join the one that is there."""
         job = resumed(job, folder)
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / _MANIFEST).exists():
-            text = as_json(job.manifest() | {"digest": job.digest})
+        if not (folder / MANIFEST).exists():
             try:
-                write_whole(folder / _MANIFEST, f"{text}\n".encode(), replace=False)
+                write_whole(folder / MANIFEST, manifest_bytes(job), replace=False)
             except (FileExistsError, FileNotFoundError):  # Another run was quicker.
                 job = resumed(job, folder)
         store = Store(folder, job)
         store.chunk_folder.mkdir(exist_ok=True)
+        if store.is_best_k:
+            store._leave_format_1()
+            store._reserve_best()
         return store
 
-    def path(self, chunk: int) -> Path:
-        return self.chunk_folder / f"chunk-{chunk:0{len(str(self.job.chunks - 1))}}.parquet"
+    def _leave_format_1(self) -> None:
+        """Hide the candidates from Dask. A kill at any step leaves a folder that reads whole."""
+        path, manifest = self.folder / MANIFEST, manifest_bytes(self.job)
+        if self.job.first_digest and path.read_bytes() != manifest:
+            _write(path, manifest)
+        for old in list(self.chunk_folder.glob(f"chunk-*{_RESULT}")):
+            with contextlib.suppress(FileNotFoundError):  # Another run was quicker.
+                old.replace(old.with_suffix(_CANDIDATES))
+
+    def _reserve_best(self) -> None:
+        """Until the best are known, readers find their columns and no rows."""
+        if not (self.folder / _BEST).exists():
+            empty = seal(gathered(self.job.spec, []), Tally(), self.job.label("unfinished"))
+            with contextlib.suppress(FileExistsError, FileNotFoundError):  # Another run's stays.
+                write_whole(self.folder / _BEST, empty, replace=False)
+
+    def path(self, chunk: int, ending: str) -> Path:
+        return self.chunk_folder / f"chunk-{chunk:0{len(str(self.job.chunks - 1))}}{ending}"
 
     def read(self, chunk: int) -> tuple[bytes, Tally] | None:
         """None if the chunk is missing or damaged."""
-        try:
-            data = self.path(chunk).read_bytes()
-        except FileNotFoundError:
-            return None
-        tally = tally_of(data, self.job.label(chunk))
-        return None if tally is None else (data, tally)
+        for ending in self.endings:
+            with contextlib.suppress(FileNotFoundError):
+                data = self.path(chunk, ending).read_bytes()
+                if (tally := tally_of(data, self.job.label(chunk))) is not None:
+                    return data, tally
+        return None
 
     def present(self) -> list[int]:
         """The chunks that have a file, sound or not."""
-        numbers = (path.stem[6:] for path in self.chunk_folder.glob("chunk-*.parquet"))
+        paths = (path for end in self.endings for path in self.chunk_folder.glob(f"chunk-*{end}"))
+        numbers = (path.stem.removeprefix("chunk-") for path in paths)
         return sorted({int(n) for n in numbers if n.isdecimal() and int(n) < self.job.chunks})
 
     def sound(self) -> Iterator[tuple[int, bytes, Tally]]:
         return ((chunk, *found) for chunk in self.present() if (found := self.read(chunk)))
 
     def write(self, chunk: int, data: bytes) -> None:
-        _write(self.path(chunk), data)
+        _write(self.path(chunk, self.endings[-1]), data)
 
     def kept(self) -> tuple["pa.Table", Tally]:
         """The rows that the sound chunks keep, and their tally."""
@@ -125,10 +105,8 @@ class Store:
         present = self.present()
         if len(present) < self.job.chunks or not all(c in checked or self.read(c) for c in present):
             return False
-        path, label = self.folder / "best.parquet", self.job.label("best")
-        if self.job.spec.selection.best and not (
-            path.exists() and tally_of(path.read_bytes(), label)
-        ):
+        path, label = self.folder / _BEST, self.job.label("best")
+        if self.is_best_k and not (path.exists() and tally_of(path.read_bytes(), label)):
             _write(path, seal(*self.kept(), label))
         for draft in {*self.folder.glob(DRAFTS), *self.chunk_folder.glob(DRAFTS)}:
             draft.unlink(missing_ok=True)

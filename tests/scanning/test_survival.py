@@ -142,7 +142,7 @@ def test_any_damage_is_noticed_and_mended(tmp_path, rng):
         ({"axes": dict(reversed(SMALL["axes"].items()))}, 2, "axes is"),
         ({"columns": ["peak"]}, 2, "columns is"),
         ({"best": 3}, 2, "best is"),
-        ({}, 3, "functions is"),
+        ({}, 3, "'f' in functions is not known"),
     ],
 )
 def test_another_scan_is_refused(changes, power, message, tmp_path):
@@ -164,7 +164,7 @@ def test_a_folder_that_is_not_a_sound_scan_is_left_alone(tmp_path):
     for changed, message in (
         (text[:50], "is damaged"),
         (text.replace("0.55", "0.56"), "is damaged"),
-        (text.replace('"format_version": 1', '"format_version": 2'), "has format 2"),
+        (text.replace('"format_version": 2', '"format_version": 3'), "has format 3"),
         (None, "no scan"),
     ):
         manifest.write_text(changed) if changed else manifest.unlink()
