@@ -1,38 +1,29 @@
 """NumPyro's distributions as priors. They are known by name, so NumPyro is never imported."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace
+from jaxpost._arrays import (
+    Array,
+    ArrayLike,
+    as_real,
+    broadcasting,
+    is_traced,
+    namespace,
+    precision_of,
+)
 from jaxpost.priors._base import AbstractPrior
 from jaxpost.priors._conjugate import Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
+from jaxpost.priors._flat import Flat
 from jaxpost.priors._mixture import Mixture
-from jaxpost.priors._vector import Dirichlet, MultivariateNormal
-
-
-def _same_family(mixture: Any) -> AbstractPrior:
-    stacked, weights = mixture.component_distribution, mixture.mixing_distribution.probs
-    if type(stacked).__name__ == "Delta":
-        return Discrete(stacked.v, weights)
-    if mixture.batch_shape or stacked.event_shape or stacked.support.is_discrete:
-        raise ValueError(
-            "a NumPyro mixture must be a single one, of densities on the line or of Delta; "
-            "list any other atoms in Discrete, and use jax.vmap for a batch"
-        )
-
-    def part(i: int) -> Any:
-        if type(stacked).__name__ not in _NATIVE:
-            return _density(stacked, (), i)
-        return jax.tree.map(lambda x: x[i % x.size] if x.ndim else x, from_numpyro(stacked))
-
-    return Mixture([part(i) for i in range(mixture.mixture_size)], weights)
-
+from jaxpost.priors._numpyro_transforms import Piece, bounds, carried, image, numpyro_name, steps
+from jaxpost.priors._vector import Dirichlet, MultivariateNormal, VectorAtoms
 
 _NATIVE: dict[str, Callable[[Any], AbstractPrior]] = {
     "Beta": lambda d: Beta(d.concentration1, d.concentration0),
@@ -41,47 +32,32 @@ _NATIVE: dict[str, Callable[[Any], AbstractPrior]] = {
     "Normal": lambda d: Normal(d.loc, d.scale),
     "Dirichlet": lambda d: Dirichlet(d.concentration),
     "MultivariateNormal": lambda d: MultivariateNormal(d.loc, d.covariance_matrix),
-    "Delta": lambda d: Discrete(as_real("v", d.v)[..., None], [1]),
-    "MixtureGeneral": lambda d: Mixture(
-        [from_numpyro(part) for part in d.component_distributions],  # pyright: ignore
-        d.mixing_distribution.probs,
-    ),
-    "MixtureSameFamily": _same_family,
 }
 
 
-def _landmarks(distribution: Any) -> tuple[Array, Array, list[Array]]:
-    """The ends of the support, and the centre if it has one."""
-    low = getattr(distribution.support, "lower_bound", -np.inf)
-    high = getattr(distribution.support, "upper_bound", np.inf)
-    base = getattr(distribution, "base_dist", distribution)
-    if not hasattr(distribution, "transforms"):
-        return low, high, [base.loc] if hasattr(base, "loc") else []
-    # A transformed law states the whole range of its transforms, which are monotone.
-    first, last, centres = _landmarks(base)
-    for transform in distribution.transforms:
-        first, last, *centres = (transform(jnp.asarray(x, float)) for x in (first, last, *centres))
-    first, last = jnp.minimum(first, last), jnp.maximum(first, last)
-    # NumPyro's sigmoid stops just short of its ends.
-    is_inside = first > low + 1e-300, last < high - 1e-15
-    return jnp.where(is_inside[0], first, low), jnp.where(is_inside[1], last, high), centres
+class _Setting(NamedTuple):
+    """What the distributions around an inner one do to it."""
 
+    breakpoints: Array
+    transforms: tuple[Any, ...] = ()
+    component: tuple[int, int] | None = None
+    """Inside a MixtureSameFamily, the index of the component and the number of them."""
 
-def _density(distribution: Any, breakpoints: ArrayLike, index: int | tuple[()] = ()) -> Density:
-    def chosen(x: ArrayLike) -> Array:
-        return namespace(x).broadcast_to(x, distribution.batch_shape)[index]
+    def chosen(self, x: ArrayLike) -> Array:
+        if self.component is None:
+            return x
+        index, count = self.component
+        return namespace(x).broadcast_to(x, (count,))[index]
 
-    # `log_prob` may be finite outside the support, so the support bounds the density. And a narrow
-    # peak far from 0 would slip between the points that `Density` scans.
-    low, high, centres = _landmarks(distribution)
-    points = [*jnp.ravel(as_real("breakpoints", breakpoints)), *map(chosen, centres)]
-    return Density(
-        lambda theta: chosen(distribution.log_prob(theta)), chosen(low), chosen(high), points
-    )
+    def moved(self, atoms: Array) -> Array:
+        for transform in self.transforms:
+            column = image(transform, jnp.asarray(atoms)[..., None])
+            atoms = column[..., 0] if self.component is None else jax.vmap(self.chosen)(column)
+        return atoms
 
 
 def from_numpyro(distribution: Any, breakpoints: ArrayLike = ()) -> AbstractPrior:
-    """The prior that a NumPyro distribution stands for. Its parameters may be traced.
+    """The law of what a NumPyro distribution draws, as a prior. Its parameters may be traced.
 
     Those that the library has become its own priors, and may be batches. A mixture becomes a
     `Mixture`, one with a finite support a `Discrete`, and any other a `Density`.
@@ -91,18 +67,162 @@ def from_numpyro(distribution: Any, breakpoints: ArrayLike = ()) -> AbstractPrio
     breakpoints
         As for `Density`.
     """
-    name = type(distribution).__name__
-    if not all(hasattr(distribution, part) for part in ("log_prob", "support", "event_shape")):
+    if not all(hasattr(distribution, part) for part in ("log_prob", "event_shape", "batch_shape")):
         raise ValueError(f"distribution must be NumPyro's, but it is {distribution!r:.80}")
-    if name in _NATIVE and type(distribution).__module__.startswith("numpyro."):
-        return _NATIVE[name](distribution)
+    return _prior(distribution, _Setting(as_real("breakpoints", breakpoints)))
+
+
+def _is_a(distribution: Any, name: str) -> bool:
+    """Whether it is of that class of NumPyro's, or of a subclass that keeps its density."""
+    kinds = [kind for kind in type(distribution).__mro__ if kind.__name__ == name]
+    return any(kind.log_prob is type(distribution).log_prob for kind in kinds)
+
+
+@broadcasting
+def _prior(distribution: Any, setting: _Setting) -> AbstractPrior:
+    name, own_name = type(distribution).__name__, numpyro_name(distribution)
+    if own_name in _NATIVE and not setting.transforms:
+        return jax.tree.map(setting.chosen, _NATIVE[own_name](distribution))
+    if own_name == "Delta":
+        return _point(distribution, setting)
+    if own_name == "MixtureGeneral":
+        return _mixture(
+            distribution,
+            [_prior(d, setting) for d in distribution.component_distributions],
+            setting,
+        )
+    if own_name == "MixtureSameFamily":
+        return _same_family(distribution, setting)
+
     if distribution.event_shape:
         raise ValueError(f"a NumPyro {name} is a law of arrays, and no family here takes it")
-    if distribution.batch_shape:
+    if distribution.batch_shape and setting.component is None:
         raise ValueError(f"a batch of NumPyro's {name} is not supported; use jax.vmap")
+    if own_name in ("ExpandedDistribution", "Independent"):
+        return _prior(distribution.base_dist, setting)
+    if own_name == "MaskedDistribution" or "Censored" in own_name:
+        return _prior(_unconcealed(distribution), setting)
+    if own_name == "ImproperUniform":
+        return _improper_uniform(distribution, setting)
+    if _is_a(distribution, "FoldedDistribution") or (
+        # The named ones, such as LogUniform, state their support without rounding.
+        _is_a(distribution, "TransformedDistribution")
+        and own_name in ("", "TransformedDistribution")
+    ):
+        transforms = *steps(distribution.transforms), *setting.transforms
+        return _prior(distribution.base_dist, setting._replace(transforms=transforms))
+    if _has_a_spike(distribution):
+        gate = setting.chosen(distribution.gate)
+        parts: Any = (
+            Discrete(setting.moved(np.zeros(1)), [1]),
+            _prior(distribution.base_dist, setting),
+        )
+        return Mixture(parts, [gate, 1 - gate])
+    if distribution.support.is_discrete:
+        return _finite(distribution, setting)
+    return _density(_piece(distribution, setting), setting)
+
+
+def _has_a_spike(distribution: Any) -> bool:
+    """Whether it is an atom at 0 beside the whole of its base. A discrete hurdle cuts its base."""
+    kinds = {kind.__name__ for kind in type(distribution).__mro__}
+    return "ZeroInflatedProbs" in kinds or (
+        "HurdleProbs" in kinds and not distribution.base_dist.support.is_discrete
+    )
+
+
+def _unconcealed(distribution: Any) -> Any:
+    """The base of a masked or censored distribution, if nothing is masked or censored."""
+    is_masked = numpyro_name(distribution) == "MaskedDistribution"
+    flags = distribution._mask if is_masked else getattr(distribution, "censored", True)
+    if is_traced(flags) or np.any(np.asarray(flags, bool) != is_masked):
+        raise ValueError(
+            f"a NumPyro {type(distribution).__name__} scores observations, and is no law of a "
+            "parameter; give its base_dist, or a Truncated prior"
+        )
+    return distribution.base_dist
+
+
+def _improper_uniform(distribution: Any, setting: _Setting) -> AbstractPrior:
+    low, high = map(setting.chosen, bounds(distribution.support))
+    is_bounded = [is_traced(end) or np.isfinite(end) for end in (low, high)]
     if not distribution.support.is_discrete:
-        return _density(distribution, breakpoints)
+        if all(is_bounded):
+            return _density(Piece(jnp.zeros_like, low, high, []), setting)
+        if not any(is_bounded) and not setting.transforms:
+            return Flat()
+    raise ValueError(
+        "a NumPyro ImproperUniform must be on the whole line or a finite interval; use "
+        "priors.Flat(), which is 1 on all of the family's parameters, such as a Poisson's positives"
+    )
+
+
+def _atoms(delta: Any, atoms: Array, weights: ArrayLike, setting: _Setting) -> AbstractPrior:
+    if not delta.event_shape:
+        return Discrete(setting.moved(atoms), weights)
+    if len(delta.event_shape) > 1 or setting.transforms or setting.component:
+        raise ValueError("a NumPyro Delta must be at a number, or at a vector with no transform")
+    return VectorAtoms(as_real("v", atoms), as_real("weights", weights), precision_of(atoms))
+
+
+def _point(delta: Any, setting: _Setting) -> AbstractPrior:
+    place = delta.v if delta.event_shape else setting.chosen(delta.v)
+    atoms = namespace(place).expand_dims(place, -1 - len(delta.event_shape))
+    return _atoms(delta, atoms, [1], setting)
+
+
+def _mixture(mixture: Any, parts: list[Any], setting: _Setting) -> AbstractPrior:
+    if setting.component and mixture.mixing_distribution.batch_shape:
+        raise ValueError("a NumPyro mixture of a batch of mixtures is not supported")
+    return Mixture(parts, mixture.mixing_distribution.probs)
+
+
+def _same_family(mixture: Any, setting: _Setting) -> AbstractPrior:
+    stacked, count = mixture.component_distribution, mixture.mixture_size
+    if numpyro_name(stacked) == "Delta" and setting.component is None:
+        return _atoms(stacked, stacked.v, mixture.mixing_distribution.probs, setting)
+    if mixture.batch_shape or stacked.event_shape or setting.component:
+        raise ValueError(
+            "a NumPyro MixtureSameFamily must be a single one, of laws on the line or of Delta; "
+            "use jax.vmap for a batch"
+        )
+    parts = [_prior(stacked, setting._replace(component=(i, count))) for i in range(count)]
+    return _mixture(mixture, parts, setting)
+
+
+def _finite(distribution: Any, setting: _Setting) -> AbstractPrior:
+    name = type(distribution).__name__
+    if setting.component:
+        raise ValueError(f"for a mixture of NumPyro's {name}, list the atoms in Discrete")
     if not distribution.has_enumerate_support:
-        raise ValueError(f"a NumPyro {name} has endless atoms; list those that matter in Discrete")
+        raise ValueError(
+            f"a NumPyro {name} has endless atoms, or does not list them; list those that matter "
+            "in Discrete"
+        )
     atoms = distribution.enumerate_support()
-    return Discrete(atoms, jnp.exp(distribution.log_prob(atoms)))
+    return Discrete(setting.moved(atoms), jnp.exp(distribution.log_prob(atoms)))
+
+
+def _piece(distribution: Any, setting: _Setting) -> Piece:
+    base = getattr(distribution, "base_dist", distribution)
+    # A narrow peak far from 0 is found most surely from its centre.
+    centres = [base.loc] if hasattr(base, "loc") else []
+    for transform in steps(getattr(distribution, "transforms", ())):
+        centres = [image(transform, centre) for centre in centres]
+    # Far in a tail, the divisor of a truncated law underflows. `Density` finds its own.
+    scored = base if "Truncated" in numpyro_name(distribution) else distribution
+    return Piece(
+        lambda theta: setting.chosen(scored.log_prob(theta)),
+        *map(setting.chosen, bounds(distribution.support)),
+        [setting.chosen(centre) for centre in centres],
+    )
+
+
+def _density(piece: Piece, setting: _Setting) -> Density:
+    for transform in setting.transforms:
+        piece = carried(piece, transform, setting.chosen)
+    xp = namespace(piece.landmarks)
+    landmarks = [xp.where(xp.isfinite(x), x, 0.0) for x in piece.landmarks]
+    return Density(
+        piece.log_density, piece.low, piece.high, [*setting.breakpoints.ravel(), *landmarks]
+    )
