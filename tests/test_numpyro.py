@@ -141,14 +141,17 @@ def test_the_law_of_what_is_drawn(distribution, density):
 
 
 def test_a_fold_plain_and_traced():
-    def at(low):
-        prior = priors.from_numpyro(dist.FoldedDistribution(dist.Uniform(low, 0.8)))
-        return jp.psi(COIN, prior, np.array([0.1, 0.5]), 0.5, 0)
+    def fold(low):
+        return priors.from_numpyro(dist.FoldedDistribution(dist.Uniform(low, 0.8)))
 
-    np.testing.assert_allclose(at(-0.3), np.array([2, 1]) / 1.1, rtol=1e-9)
-    values, slopes = jax.jit(lambda low: jax.jvp(at, (low,), (1.0,)))(-0.3)
-    np.testing.assert_allclose(values, np.array([2, 1]) / 1.1, rtol=1e-9)
-    np.testing.assert_allclose(slopes, np.array([2, 1]) / 1.1**2, rtol=1e-8)
+    def parts(low):
+        prior = fold(low)
+        return jnp.append(jnp.exp(prior.log_density(theta)), prior.breakpoints)
+
+    theta = np.array([0.1, 0.5])
+    np.testing.assert_allclose(jp.psi(COIN, fold(-0.3), theta, 0.5, 0), [2 / 1.1, 1 / 1.1], 1e-9)
+    np.testing.assert_allclose(jax.jit(parts)(-0.3), [2 / 1.1, 1 / 1.1, 0.3])
+    np.testing.assert_allclose(jax.jit(jax.jacrev(parts))(-0.3), [2 / 1.21, 1 / 1.21, -1])
 
 
 SPIKES = dist.MixtureSameFamily(WEIGHTS, dist.Delta(np.array([-0.2, 0.7])))
