@@ -1,16 +1,23 @@
 """Find the jumps, kinks, poles and narrow bumps of a user's function, to cut integrals there."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import partial_eval
 
 from jaxpost._arrays import EPSILON, Array, broadcasting
 from jaxpost._closure import Closure
-from jaxpost.numerics._operations import MOST_STEPS, Kind
+from jaxpost.numerics._operations import MOST_STEPS, Kind, inner_quantities
 from jaxpost.numerics._roughness import LOST, grid_over, rough_places
+from jaxpost.numerics._slopes import slope
+from jaxpost.numerics._special import divide
 from jaxpost.numerics._zoom import Places, criteria, survey, zoom
 
 _LEAST_ROOM = 48  # For the places that only a scan of the function's values shows.
@@ -74,11 +81,26 @@ def _exact_places(log_f: Closure, low: Array, high: Array) -> Array:
     return _locate(log_f, low, high, keep_smooth=False)[0]
 
 
-@_exact_places.defjvp
-def _exact_places_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@functools.partial(_exact_places.defjvp, symbolic_zeros=True)
+def _exact_places_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Any]:
     # A bump of height 0, or a step between equal heights, is a feature of the derivative alone.
-    located = _locate(*lax.stop_gradient(primals), keep_smooth=True)
-    return jax.jvp(lambda log_f: _moving(log_f, *located), primals[:1], tangents[:1])
+    places, criterion = _locate(*lax.stop_gradient(primals), keep_smooth=True)
+    changes = jax.tree.leaves(tangents[0])
+    is_changed = [not isinstance(change, SymbolicZero) for change in changes]
+    # Integrals between moving places cost more, and most parameters only change heights.
+    if not np.any(np.logical_and(is_changed, _shapes_features(primals[0]))):
+        return places, SymbolicZero(jax.typeof(places))
+    return _moving_jvp((primals[0], places, criterion), tangents)
+
+
+def _shapes_features(log_f: Closure) -> list[bool]:
+    """For each value that the function closes over, whether an inner quantity depends on it."""
+
+    def inner(log_f: Closure) -> list[Array]:
+        return [q.value for q in inner_quantities(log_f, jnp.zeros(())) if q.kind < Kind.RESULT]
+
+    program = jax.make_jaxpr(inner)(log_f).jaxpr
+    return partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[1]
 
 
 @jax.custom_jvp
@@ -87,19 +109,24 @@ def _moving(log_f: Closure, places: Array, criterion: Array) -> Array:
     return places
 
 
-@_moving.defjvp
+@functools.partial(_moving.defjvp, symbolic_zeros=True)
 @broadcasting
 def _moving_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     log_f, places, criterion = primals[0], _moving(*primals), primals[2]
+    is_changed = jax.tree.map(lambda x: not isinstance(x, SymbolicZero), tangents[0])
+    changed, fixed = eqx.partition(log_f, is_changed)
 
     def speed(x: Array, which: Array) -> Array:
-        _, push = jax.jvp(lambda f: criteria(f, x).ravel()[which], (log_f,), tangents[:1])
-        _, slope = jax.jvp(lambda x: criteria(log_f, x).ravel()[which], (x,), (jnp.ones(()),))
-        is_usable = jnp.isfinite(slope) & (slope != 0)
-        return jnp.where(is_usable, -push / jnp.where(is_usable, slope, 1.0), 0.0)
+        def watched(changed: Closure, x: Array) -> Array:
+            return criteria(eqx.combine(changed, fixed), x).ravel()[which]
 
-    is_place = jnp.isfinite(places)
-    return places, jnp.where(is_place, jax.vmap(speed)(places, criterion), 0.0)
+        change = eqx.filter(tangents[0], is_changed)
+        _, push = jax.jvp(lambda changed: watched(changed, x), (changed,), (change,))
+        steepness = slope(lambda x: watched(changed, x), x)
+        is_usable = jnp.isfinite(steepness) & (steepness != 0)
+        return jnp.where(is_usable, -divide(push, steepness), 0.0)
+
+    return places, jnp.where(jnp.isfinite(places), jax.vmap(speed)(places, criterion), 0.0)
 
 
 def _locate(log_f: Closure, low: Array, high: Array, keep_smooth: bool) -> tuple[Array, Array]:

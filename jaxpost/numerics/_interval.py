@@ -59,7 +59,10 @@ class _Chart(NamedTuple):
         growth = jnp.expm1(x.offset)
         reach = jnp.where(near <= far, near * jax.nn.sigmoid(-logit), far * jax.nn.sigmoid(logit))
         step = self.sign * reach * growth / (1 + jax.nn.sigmoid(logit) * growth)
-        anchor = lax.stop_gradient(centre.value)
+        # The anchor moves with its end, so that a narrow peak which does so too is level in both.
+        anchor = lax.stop_gradient(centre.value) + (
+            centre.origin - lax.stop_gradient(centre.origin)
+        )
         close = jnp.abs(x.offset) < 0.5
         point = Split(
             jnp.where(close, anchor, from_end.origin),

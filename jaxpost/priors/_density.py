@@ -93,37 +93,46 @@ class _UserShape(AbstractShape):
         return jnp.append(listed, find_features(self.prior.log_density, *window, listed))
 
     def __call__(self, node: Node) -> Scaled:
-        # Where the function does more with θ than subtract a constant, it sees θ rounded, which
-        # beside a pole at 1 would lose eight digits. So it is read at two floats, and carried to
-        # the true θ as a power of the distance from the end.
         end, offset = node.from_end
-        distance, nearest = jnp.abs(offset), 8 * EPSILON * jnp.abs(end)
-        unreachable = distance < nearest
-        theta = jnp.where(unreachable, end + jnp.sign(offset) * nearest, node.point.value)
-        reach = theta - end
-        # The power also carries the derivative where that of log θ or 1 / θ would overflow.
-        is_minute = (end == 0) & (distance < _MINUTE)
-        step = jnp.where(is_minute, jnp.inf, 4 * EPSILON * jnp.abs(theta))
-        inner = theta - jnp.sign(reach) * jnp.minimum(step, jnp.abs(reach) / 2)
-        both = jnp.stack([theta, inner])
-        log, log_inner = jnp.where(
-            is_minute,
-            self._log_near(lax.stop_gradient(both), node.point),
-            self._log_near(both, node.point),
-        )
-        power = (log_inner - log) / jnp.where(
-            is_minute, -np.log(2), jnp.log1p(divide(inner - theta, reach))
-        )
-        reach = jnp.where(is_minute, lax.stop_gradient(offset), reach)
-        stretch = jnp.where(
-            unreachable | is_minute,
-            Scaled.of(divide(offset, reach)).to_log(),
-            jnp.log1p(divide(node.point.minus(theta), reach)),
-        )
-        log += jnp.where(jnp.isfinite(power * stretch), power * stretch, 0.0)
+        distance = jnp.abs(offset)
+        at_zero = jnp.where(self.prior.low == 0, self.prior.low, self.prior.high)
+        is_minute = (end == 0) & (at_zero == 0) & (distance > 0) & (distance < _MINUTE)
+        log = jnp.where(is_minute, self._beside_zero(at_zero, offset), self._between_floats(node))
         # Far beyond its mass, an honest formula such as log(θ³ exp(−θ)) overflows into NaN.
         remote = (distance > 1e9) | ((distance > 0) & (distance < 1e-9))
         return Scaled(jnp.where(remote & ~(log < jnp.inf), -jnp.inf, log))
+
+    def _between_floats(self, node: Node) -> Array:
+        """The log density at a θ that need not be a float.
+
+        Where the function does more with θ than subtract a constant, it sees θ rounded, which
+        beside a pole at 1 would lose eight digits. So it is read at two floats, and carried to the
+        true θ as a power of the distance from the end.
+        """
+        end, offset = node.from_end
+        nearest = 8 * EPSILON * jnp.abs(end)
+        unreachable = jnp.abs(offset) < nearest
+        theta = jnp.where(unreachable, end + jnp.sign(offset) * nearest, node.point.value)
+        reach = theta - end
+        step = jnp.sign(reach) * jnp.minimum(4 * EPSILON * jnp.abs(theta), jnp.abs(reach) / 2)
+        inner = theta - step
+        log, log_inner = self._log_near(jnp.stack([theta, inner]), node.point)
+        power = (log_inner - log) / jnp.log1p(divide(inner - theta, reach))
+        stretch = jnp.where(
+            unreachable,
+            lax.stop_gradient(jnp.log(offset / reach)) + _log_growth(offset) - _log_growth(reach),
+            jnp.log1p(divide(node.point.minus(theta), reach)),
+        )
+        return log + _finite_or_zero(power * stretch)
+
+    def _beside_zero(self, end: Array, offset: Array) -> Array:
+        """The log density so near an end at 0 that the derivatives of log θ or 1 / θ overflow.
+
+        The function is not differentiated in the offset. Its local power stands in for it.
+        """
+        offsets = lax.stop_gradient(jnp.stack([offset, offset / 2]))
+        log, log_inner = self._log_near(end + offsets, Split(end, offsets))
+        return log + _finite_or_zero((log - log_inner) / np.log(2) * _log_growth(offset))
 
     def _log_near(self, rounded: Array, exact: Split) -> Array:
         def at(rounded: Array, origin: Array, offset: Array) -> Array:
@@ -131,3 +140,13 @@ class _UserShape(AbstractShape):
 
         flat = (x.ravel().astype(float) for x in jnp.broadcast_arrays(rounded, *exact))
         return jax.vmap(at)(*flat).reshape(rounded.shape)
+
+
+def _log_growth(x: Array) -> Array:
+    """0, with the derivatives of log |x|, in a form that does not square a minute x."""
+    fixed = lax.stop_gradient(x)
+    return jnp.log1p((x - fixed) / fixed)
+
+
+def _finite_or_zero(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), x, 0.0)
