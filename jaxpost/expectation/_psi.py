@@ -125,8 +125,8 @@ def refuse_failures(problem: Problem, failed: Array, n: Array = None) -> None:
         causes.append("the family's probabilities are NaN or negative, or do not add up to 1")
     if not problem.prior.is_named:
         causes.append(
-            "the marginal is improper, or log_density is NaN, −inf throughout or too rough between "
-            "low and high; a Density must be integrable, with its poles among the breakpoints"
+            "the marginal is improper, or between low and high log_density is NaN, −inf "
+            "throughout, not integrable, or has too many jumps and bumps to follow"
         )
     cause = "; or ".join(causes) or "its parameters are beyond the range of floating point"
     raise ValueError(f"psi has no value{size}{show_index(index)} with this prior: {cause}")

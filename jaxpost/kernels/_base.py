@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from jaxpost._arrays import Array
-from jaxpost.numerics import NEAR, Scaled, Split, log1p_gap, log_quotient, nonzero
+from jaxpost.numerics import NEAR, Scaled, Split, divide, log1p_gap, log_quotient, nonzero
 
 
 class Update(NamedTuple):
@@ -85,7 +85,7 @@ class Quotient(NamedTuple):
 
     @staticmethod
     def of(x: Array, pivot: Array, difference: Array) -> "Quotient":
-        r = difference / nonzero(pivot)
+        r = divide(difference, nonzero(pivot))
         near = (jnp.abs(r) < NEAR) & (pivot > 0)
         gap = log1p_gap(r)
         log = jnp.where(near, r - gap, log_quotient(nonzero(x), nonzero(pivot)))

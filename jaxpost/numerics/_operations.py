@@ -20,6 +20,7 @@ from jaxpost.numerics._scaled import Split
 MOST_STEPS = 1024
 """A staircase may be endless, so only this many steps on each side of 0 are sure to be seen."""
 
+_WATCHED_TURNS = 32  # Of a `while_loop`, whose length is not known when it is traced.
 _COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to"}
 _RESHAPES = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
 _STEPS = {"floor", "ceil", "round", "rem"}
@@ -65,6 +66,11 @@ class _Varying(NamedTuple):
     exact: Split | None = None
 
 
+class _Iterate(_Varying):
+    """One that also depends on the real numbers that earlier turns of a loop made of it."""
+
+
+_Body = Callable[[list[Any], list[Any]], list[Any]]
 _Rule = Callable[[Any, list[Any]], list[Any]]
 
 
@@ -132,7 +138,7 @@ def evaluate_near(f: Callable[[Array], Array], rounded: Array, exact: Split) -> 
 def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
     """At one number x, the arguments of the operations in f that are not polynomial.
 
-    The insides of a callback or a `while_loop` stay hidden.
+    The inside of a callback stays hidden.
     """
     found: list[Quantity] = []
 
@@ -145,39 +151,67 @@ def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
             return _run(lowered, inputs, rule)
         if body := parameters.get("jaxpr", parameters.get("call_jaxpr")):
             return _run(body, inputs, rule)
+        if primitive.name == "while":
+            watch_while(parameters, inputs)
         for branch in parameters.get("branches", ()):
             _run(branch, inputs[1:], rule)
-        found.extend(_watched(equation, inputs))
+        # The kth test of a bisection flips at 2ᵏ places, and none of them is a feature.
+        is_iterate = any(isinstance(x, _Iterate) for x in inputs)
+        found.extend(q for q in _watched(equation, inputs) if not is_iterate or q.kind != Kind.JUMP)
         if primitive not in ad.primitive_jvps or primitive.name.endswith("callback"):
             inputs = [lax.stop_gradient(_plain(x)) for x in inputs]
-        return [*map(_Varying, _bind(equation, inputs))]
+        return [*map(_Iterate if is_iterate else _Varying, _bind(equation, inputs))]
 
-    def run_scan(equation: Any, inputs: list[Any]) -> list[Any]:
-        """The same loop, which also returns the quantities of each of its steps."""
-        body, start = equation.params["jaxpr"], len(found)
-        # What the loop runs over or stacks has one more axis outside its body than inside.
-        whole = _count_same_shapes(equation.invars, body.jaxpr.invars)
-        carried = _count_same_shapes(equation.outvars, body.jaxpr.outvars)
-        constants, rows = inputs[: whole - carried], inputs[whole:]
+    def watch_loop(body: _Body, first: list[Any], rows: list[Any], **options: Any) -> list[Any]:
+        """The same as `lax.scan`, which also notes the quantities of each turn."""
+        start = len(found)
 
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], Any]:
-            del found[start:]  # JAX may trace the body twice.
             row = [_Varying(x) if isinstance(rows[i], _Varying) else x for i, x in enumerate(row)]
-            outputs = [*map(_plain, _run(body, [*constants, *map(_Varying, carry), *row], rule))]
-            return outputs[:carried], (outputs[carried:], [q.value for q in found[start:]])
+            trial = body(first, row)[: len(first)]
+            del found[start:]  # The trial's, and JAX may trace the body twice.
+            carry = [_as_carried(x, like) for x, like in zip(carry, trial, strict=True)]
+            outputs, values = [*map(_plain, body(carry, row))], [q.value for q in found[start:]]
+            return outputs[: len(first)], (outputs[len(first) :], values)
 
-        carry, (stacks, values) = lax.scan(
-            step,
-            [*map(_plain, inputs[whole - carried : whole])],
-            [*map(_plain, rows)],
-            equation.params["length"],
-            equation.params["reverse"],
-        )
+        plain = [*map(_plain, first)], [*map(_plain, rows)]
+        last, (stacks, values) = lax.scan(step, *plain, **options)
         found[start:] = [q._replace(value=v) for q, v in zip(found[start:], values, strict=True)]
-        return [*map(_Varying, [*carry, *stacks])]
+        return [*map(_Varying, [*last, *stacks])]
+
+    def run_scan(equation: Any, inputs: list[Any]) -> list[Any]:
+        body = equation.params["jaxpr"]
+        # What the loop runs over or stacks has one more axis outside its body than inside.
+        whole = _count_same_shapes(equation.invars, body.jaxpr.invars)
+        fixed = whole - _count_same_shapes(equation.outvars, body.jaxpr.outvars)
+        return watch_loop(
+            lambda carry, row: _run(body, [*inputs[:fixed], *carry, *row], rule),
+            inputs[fixed:whole],
+            inputs[whole:],
+            length=equation.params["length"],
+            reverse=equation.params["reverse"],
+        )
+
+    def watch_while(parameters: dict[str, Any], inputs: list[Any]) -> None:
+        middle = parameters["cond_nconsts"]
+        end = middle + parameters["body_nconsts"]
+
+        def turn(carry: list[Any], _: list[Any]) -> list[Any]:
+            new = _run(parameters["body_jaxpr"], [*inputs[middle:end], *carry], rule)
+            tested = [*map(_plain, [*inputs[:middle], *carry])]
+            (goes_on,) = _run(parameters["cond_jaxpr"], tested, rule)
+            kept = [jnp.where(goes_on, *map(_plain, pair)) for pair in zip(new, carry, strict=True)]
+            return [_Varying(x) if isinstance(new[i], _Varying) else x for i, x in enumerate(kept)]
+
+        watch_loop(turn, inputs[end:], [], length=_WATCHED_TURNS)
 
     result = _plain(_run(_traced(f, x), [_Varying(x)], rule)[0])
     return sorted([*found, Quantity(Kind.RESULT, result)], key=lambda quantity: quantity.kind)
+
+
+def _as_carried(value: Array, after_one_turn: Any) -> _Varying:
+    is_real = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return (_Iterate if is_real and isinstance(after_one_turn, _Varying) else _Varying)(value)
 
 
 def _count_same_shapes(first: Sequence[Any], second: Sequence[Any]) -> int:

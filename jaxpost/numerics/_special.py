@@ -75,7 +75,7 @@ def log(x: Array) -> Array:
     )
 
 
-log.defjvps(lambda change, _, x: change / x)
+log.defjvps(lambda change, _, x: change * divide(1.0, x))
 
 
 @jax.custom_jvp
@@ -98,7 +98,7 @@ def log1p(r: Array) -> Array:
 
 def log_quotient(x: Array, y: Array) -> Array:
     """log(x / y), also where the quotient is out of range."""
-    quotient = x / y
+    quotient = divide(x, y)
     in_range = (quotient > 1e-100) & (quotient < 1e100)
     return log(jnp.where(in_range, quotient, x)) - jnp.where(in_range, 0.0, log(y))
 

@@ -31,7 +31,7 @@ class Density(AbstractContinuous):
         The support. Either end may be infinite.
     breakpoints
         Further points at which to divide its integrals. The library finds poles, jumps, kinks
-        and narrow bumps by itself, unless they arise inside a callback or a `while_loop`.
+        and narrow bumps by itself, unless they arise inside a callback.
 
     Examples
     --------

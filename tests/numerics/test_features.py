@@ -30,6 +30,14 @@ def bumps_in_a_loop(t):
     return jnp.log(lax.fori_loop(0, 3, add, 1 + 0 * t))
 
 
+def bumps_in_a_while_loop(t):
+    def add(state):
+        i, total = state
+        return i + 1, jnp.logaddexp(total, norm.logpdf(t, jnp.asarray(CENTRES)[i], 1e-9))
+
+    return lax.while_loop(lambda state: state[0] < 3, add, (0, 0.0))[1]
+
+
 @pytest.mark.parametrize(
     ("function", "features", "within"),
     [
@@ -39,8 +47,9 @@ def bumps_in_a_loop(t):
         (lambda t: jnp.asarray(ONE_TALL_BIN)[(3000 * t).astype(int)], [1234 / 3000], 6e-17),
         (lambda t: jnp.interp(t, CENTRES, np.array([0, 9.0, 0])), CENTRES, 0),
         (bumps_in_a_loop, CENTRES, 1e-9),
+        (bumps_in_a_while_loop, CENTRES, 1e-8),
     ],
-    ids=["bin", "beta", "lorentz", "table", "interpolation", "loop"],
+    ids=["bin", "beta", "lorentz", "table", "interpolation", "loop", "while"],
 )
 def test_a_feature_is_placed_within_its_width(function, features, within):
     found = places(function)
@@ -50,6 +59,18 @@ def test_a_feature_is_placed_within_its_width(function, features, within):
 
 def test_a_smooth_density_is_not_cut():
     assert np.isnan(places(lambda t: -jnp.log(1 + t * t), -np.inf, np.inf)).all()
+
+
+def test_the_tests_of_a_bisection_are_no_features():
+    def root(t):
+        def halve(_, ends):
+            middle = sum(ends) / 2
+            is_low = middle**3 + middle < t
+            return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
+
+        return lax.fori_loop(0, 55, halve, (0.0, 1.0))[0]
+
+    assert np.isnan(places(root)).all()
 
 
 def test_endless_steps_are_too_many_only_if_they_carry_mass():
@@ -138,3 +159,19 @@ def test_second_derivatives_in_a_bins_place_and_height():
     # At a height of 0 the density is level, and only its derivative jumps.
     for x in np.array([[0.6, 2.0], [1e-3, 0.0]]):
         np.testing.assert_allclose(found(x), hessian(exact)(x), rtol=1e-9, atol=1e-14)
+
+
+def test_a_second_derivative_beside_a_pole_at_0():
+    def log_psi(a):
+        def log_density(t):
+            return jnp.logaddexp((a - 1) * jnp.log(t) + jnp.log(a), jnp.log(t**-0.5 / 2))
+
+        return jp.log_psi(COIN, priors.Density(log_density, 0, 1), 0.3, 0.4, 5)
+
+    def exact(a):
+        def log_marginal(k):
+            return mp.log(a * mp.beta(k + a, 6 - k) + mp.beta(k + 0.5, 6 - k) / 2)
+
+        return mp.log(bernoulli_psi(log_marginal, a * 0.3 ** (a - 1) + 0.3**-0.5 / 2, 0.3, 0.4, 5))
+
+    assert_accurate(jax.jit(jax.jacfwd(jax.jacfwd(log_psi)))(0.7), mp.diff(exact, 0.7, 2), 1e-9)
