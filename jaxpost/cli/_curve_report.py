@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxpost as jp
-from jaxpost.cli._report import as_runs, count_of_modes
+from jaxpost.cli._report import as_runs, count_of_modes, log_concave_up_to
 
 _MOST_ROWS = 50
 
@@ -55,7 +55,7 @@ class CurveReport(NamedTuple):
             for claim, mask in claims.items()
             if mask.any()
         ]
-        return lines or [f"Log-concave below n = {len(self.curve.log_psi) - 1}."]
+        return lines or [log_concave_up_to(len(self.curve.log_psi) - 1)]
 
     def summary(self) -> str:
         curve = self.curve

@@ -13,6 +13,10 @@ def count_of_modes(count: int) -> str:
     return f"{count or 'No'} mode{'s' * (count != 1)}"
 
 
+def log_concave_up_to(n_max: int) -> str:
+    return f"Log-concave at the centres 2 <= n < {n_max}."
+
+
 def _inline(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
@@ -42,7 +46,7 @@ def certificate_summary(certificate: "jp.Certificate") -> str:
     if certificate.not_log_concave:
         claims.append(f"Not log-concave at n = {as_runs(certificate.not_log_concave)}.")
     elif certificate.not_log_concave is not None:
-        claims.append(f"Log-concave below n = {n_max}.")
+        claims.append(log_concave_up_to(n_max))
     if certificate.all_n:
         claims.append(
             f"Proved: psi strictly decreases from n = {certificate.decreasing_from} on, "
