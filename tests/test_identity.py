@@ -213,6 +213,8 @@ PROGRAM = """
 import jaxpost, jax, jax.numpy as jnp, numpy as np, scipy.special
 from jaxpost._identity import lasting_digest
 
+pytestmark = pytest.mark.jax_internals
+
 def column(x):
     names = {"a", "b", "c"}
     called = jax.pure_callback(lambda y: scipy.special.erf(y) * len(names), jax.typeof(x), x)

@@ -1,4 +1,4 @@
-"""Narrow features are found unlisted. These tests depend on how JAX traces a function."""
+"""Narrow features are found unlisted."""
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost._closure import Closure
 from jaxpost.numerics import are_too_many, find_features
+
+pytestmark = pytest.mark.jax_internals
 
 COIN = families.Bernoulli()
 CENTRES = np.array([0.2, 0.2000001, 0.7])
