@@ -21,6 +21,8 @@ from jaxpost import families, priors
 from jaxpost._closure import Closure
 from jaxpost._identity import lasting_digest
 
+pytestmark = pytest.mark.jax_internals
+
 KNOTS = np.linspace(0, 1, 301)
 NUMBER = jax.ShapeDtypeStruct((), np.float64)
 
@@ -212,8 +214,6 @@ def test_a_callback_that_cannot_be_read_has_no_digest():
 PROGRAM = """
 import jaxpost, jax, jax.numpy as jnp, numpy as np, scipy.special
 from jaxpost._identity import lasting_digest
-
-pytestmark = pytest.mark.jax_internals
 
 def column(x):
     names = {"a", "b", "c"}
