@@ -5,6 +5,7 @@ from jaxpost.expectation._curve import Curve
 from jaxpost.expectation._features import later_gains, rebound
 from jaxpost.expectation._loops import ON_ONE_THREAD, on_cpu, on_host, write_blocks, write_rows
 from jaxpost.expectation._modes import MAX_N_MAX, Modes, as_n_max, modes
+from jaxpost.expectation._normal import mirrored
 from jaxpost.expectation._problem import SHORT_N, Batch, Problem
 from jaxpost.expectation._product import MIN_SIDE, subgrid_shape, suits_grids
 from jaxpost.expectation._psi import as_sizes, log_psi, per_problem, psi
@@ -30,6 +31,7 @@ __all__ = [
     "examine",
     "later_gains",
     "log_psi",
+    "mirrored",
     "modes",
     "on_cpu",
     "on_host",

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
+from jaxpost.expectation._edges import near_edge_guard
 from jaxpost.expectation._problem import Problem
 from jaxpost.numerics import bisect, edge_guard, gamma_density, minus_product
 
@@ -52,7 +53,8 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array) -> Ar
     density = gamma_density(k + a, (n + total) * p0, excess)
     possible &= chance.live_log > -jnp.inf
     logs = jnp.where(possible, (chance * density).to_log() + tilt * moves, -jnp.inf)
-    tops = lax.stop_gradient(logs.max(axis=1, keepdims=True))
+    # The tops take the common slope with them, whose square would swamp a second derivative.
+    tops = logs.max(axis=1, keepdims=True)
     laws = strides * jnp.exp(logs - jnp.where(jnp.isinf(tops), 0.0, tops))
 
     period = jnp.maximum(jnp.ceil(10 * jnp.sqrt(variances.sum())) + 8, 2 * _FREQUENCIES[-1])
@@ -75,4 +77,5 @@ def dirichlet_log_psi(problem: Problem, n: Array) -> Array:
     later = _log_convolution(alpha, theta0, theta1, size) - gamma_density(size + 1, size, 1.0).log
     # Independent Poisson and Gamma variables are multinomial and Dirichlet, given their sums.
     given_sum = family.dimension * jnp.log(n + total) - gamma_density(n + total, n + total, 0.0).log
-    return jnp.where(n > 0, later, at_start.to_log().sum()) + given_sum + edge_guard(theta0, theta1)
+    guards = edge_guard(theta0, theta1) + near_edge_guard(theta0, theta1)
+    return jnp.where(n > 0, later, at_start.to_log().sum()) + given_sum + guards

@@ -16,9 +16,9 @@ from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._normal import multivariate_normal_log_psi, normal_log_psi
 from jaxpost.expectation._problem import Batch, Problem
 from jaxpost.expectation._setting import settings
+from jaxpost.expectation._slopes import general_slopes
 from jaxpost.expectation._tallies import tallied_log_psi
 from jaxpost.expectation._tiles import BLOCK_CELLS, Method, each_strip
-from jaxpost.numerics import edge_guard
 
 Stage: TypeAlias = Callable[..., Any]
 
@@ -112,9 +112,12 @@ def each_cell(problems: Problem, n: Array, f: Callable[[Problem, Array], Array])
 
 
 def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
+    if derivative.order > 1 or derivative.moves_n:
+        return each_cell(problems, n, functools.partial(general_slopes, derivative=derivative))
+
     def cell(problem: Problem, n: Array) -> Array:
         psi = general_psi(problem, n, derivative.order)
-        return (psi.to_log() if derivative.of_log else psi.to_float()) + edge_guard(n)
+        return psi.to_log() if derivative.of_log else psi.to_float()
 
     return derivative.of(lambda problems, n: each_cell(problems, n, cell), problems, n)
 

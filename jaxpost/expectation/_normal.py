@@ -2,11 +2,21 @@
 
 import math
 
+import jax.numpy as jnp
+
 from jaxpost import families, priors
 from jaxpost._arrays import Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.kernels import NormalKernel
 from jaxpost.numerics import invert
+
+
+def mirrored(theta0: Array, theta1: Array, pivot: Array) -> Array:
+    """The θ that has with `pivot` the same mean as θ0 has with θ1.
+
+    Far from 0 that mean is no float, but it lies exactly midway between two.
+    """
+    return pivot + ((theta0 - pivot) + (theta1 - pivot))
 
 
 def normal_log_psi(problem: Problem, n: Array) -> Array:
@@ -16,8 +26,14 @@ def normal_log_psi(problem: Problem, n: Array) -> Array:
     prior = problem.prior.law(problem.theta0)
     data = n / problem.family.sigma**2
     precision = prior.precision + data
-    share = data / precision
-    shift = share * (problem.theta1 - problem.theta0) + prior.precision / precision * prior.excess
+    # The larger share is formed from the smaller, whose derivatives do not cancel.
+    share, prior_share = data / precision, prior.precision / precision
+    is_late = share > prior_share
+    share, prior_share = (
+        jnp.where(is_late, 1 - prior_share, share),
+        jnp.where(is_late, prior_share, 1 - share),
+    )
+    shift = share * (problem.theta1 - problem.theta0) + prior_share * prior.excess
     return NormalKernel(problem.theta0, shift, precision / (1 + share)).density().log
 
 
@@ -27,8 +43,12 @@ def multivariate_normal_log_psi(problem: Problem, n: Array) -> Array:
     """
     family, prior, theta0, theta1 = problem.family, problem.prior, problem.theta0, problem.theta1
     belief, data = invert(prior.covariance)[0], n * family.precision
-    pull = belief @ (prior.mean - theta0) + data @ (theta1 - theta0)
+    gap, lean = theta1 - theta0, belief @ (prior.mean - theta0)
     (_, log_once), (inverse, log_twice) = invert(belief + data), invert(belief + 2 * data)
-    return (
-        log_once - (log_twice + family.dimension * math.log(math.tau) + pull @ inverse @ pull) / 2
-    )
+    # Once the data outweigh the prior, the part that is linear in n is taken out of the square,
+    # where it would cancel in the second derivative.
+    pull, rest = lean + data @ gap, lean - belief @ gap / 2
+    linear = gap @ (belief + 2 * data) @ gap / 4
+    is_late = gap @ data @ gap > gap @ belief @ gap
+    square = jnp.where(is_late, linear + gap @ rest + rest @ inverse @ rest, pull @ inverse @ pull)
+    return log_once - (log_twice + family.dimension * math.log(math.tau) + square) / 2

@@ -142,6 +142,13 @@ def _at_most(x: Array, limit: float) -> Array:
     return np.minimum(x, limit) if namespace(x) is np else jnp.where(x > limit, limit, x)
 
 
+def _bounded(x: Array) -> Array:
+    """With the largest floats for ±∞. It keeps NaN, as `_at_most` does."""
+    if namespace(x) is np:
+        return np.clip(x, -_LARGEST, _LARGEST)
+    return jnp.where(jnp.isinf(x), jnp.sign(x) * _LARGEST, x)
+
+
 def _limited(values: Array, derivative: Derivative, is_probability: bool) -> Array:
     """Rounding must not lift a probability above 1, and every slope must be finite."""
     xp = namespace(values)
@@ -149,7 +156,7 @@ def _limited(values: Array, derivative: Derivative, is_probability: bool) -> Arr
         values = _at_most(values, 0.0) if is_probability else values
         return values if derivative.of_log else xp.exp(values)
     # An infinite slope times a step of 0 would spoil all the others.
-    last, limited = (..., *[-1] * derivative.order), xp.clip(values, -_LARGEST, _LARGEST)
+    last, limited = (..., *[-1] * derivative.order), _bounded(values)
     psi = _at_most(values[last], float(not derivative.of_log) if is_probability else np.inf)
     if xp is not np:
         return limited.at[last].set(psi)

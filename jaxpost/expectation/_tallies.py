@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
+from jaxpost.expectation._edges import near_edge_guard
 from jaxpost.expectation._problem import Problem
 from jaxpost.numerics import Scaled, edge_guard, gamma_density, minus_product
 
@@ -62,4 +63,4 @@ def tallied_log_psi(problem: Problem, n: Array) -> Array:
     log_psi = jnp.where(total.live_log == -jnp.inf, -jnp.inf, (target.prior * total).to_log())
     at_atoms = [family.probabilities(measure.atoms)] if len(measure.atoms) else []
     edges = chances, family.probabilities(target.theta), measure.weights.factor, *at_atoms
-    return log_psi + edge_guard(*edges)
+    return log_psi + edge_guard(*edges) + near_edge_guard(*edges[:2], *at_atoms)

@@ -42,6 +42,14 @@ class BetaKernel(AbstractKernel):
     def zeros(self) -> Scaled:
         return self._zeros(self.pivot, self.complement)
 
+    def beside_edge(
+        self, is_high: Array, distance: Array, step: Array, less: float
+    ) -> tuple[Array, Array]:
+        """The exponent of θ's distance from an edge, and the change in the log of the rest."""
+        near = jnp.where(is_high, self.failures, self.successes) - less
+        far = jnp.where(is_high, self.successes, self.failures) - less
+        return near, far * jnp.log1p(-step / (1 - distance))
+
     def mode_and_width(self) -> tuple[Array, Array]:
         total = self.successes + self.failures
         spread = jnp.sqrt((self.successes + 1) * (self.failures + 1) / (total + 2))

@@ -31,6 +31,12 @@ class GammaKernel(AbstractKernel):
     def zeros(self) -> Scaled:
         return vanishing_power(self.pivot, self.count)
 
+    def beside_edge(
+        self, is_high: Array, distance: Array, step: Array, less: float
+    ) -> tuple[Array, Array]:
+        """The exponent of θ's distance from 0, and the change in the log of the rest."""
+        return self.count - less, -self.exposure * step
+
     def mode_and_width(self) -> tuple[Array, Array]:
         return self.count / self.exposure, jnp.sqrt(self.count + 1) / self.exposure
 

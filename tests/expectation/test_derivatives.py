@@ -1,9 +1,11 @@
 """Gradients and Hessians against one-sided differences in 400 digits."""
 
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln
 from oracles import bernoulli_psi
 
 import jaxpost as jp
@@ -56,6 +58,13 @@ def discrete_psi(x, n):
         pytest.param([0.2, 0.5, 0.85, 2, 1e-60, 1, 0.2], 300, id="tiny weight"),
         pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1 - 1e-12], 20, id="theta1 is nearly 1"),
         pytest.param([0.2, 0.5, 1 - 1e-12, 2, 1, 1, 0.9], 20, id="an atom is nearly 1"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1e-14], 20, id="theta1 is 1e-14"),
+        pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1e-300], 20, id="theta1 is 1e-300"),
+        pytest.param([1e-14, 0.5, 0.85, 2, 1, 1, 0.3], 20, id="theta0 is 1e-14"),
+        pytest.param([1e-300, 0.5, 0.85, 2, 1, 1, 0.3], 20, id="theta0 is 1e-300"),
+        pytest.param([1e-16, 0.5, 0.85, 2, 1, 1, 1e-16], 20, id="both are 1e-16"),
+        pytest.param([0.2, 1e-200, 0.85, 2, 1, 1, 0.3], 20, id="an atom is 1e-200"),
+        pytest.param([0.2, 0.5, 0.85, 1e-20, 1, 1, 0.2], 20, id="tiny weight on theta0"),
         pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 0], 20, id="theta1 is 0"),
         pytest.param([0.2, 0.5, 0.85, 2, 1, 1, 1], 20, id="theta1 is 1"),
         pytest.param([0, 0.5, 0.85, 2, 1, 1, 0.3], 20, id="theta0 is 0"),
@@ -74,12 +83,40 @@ def test_a_discrete_prior(x, n):
     assert_derivatives(discrete_psi, exact, x, n)
 
 
+def test_the_second_derivative_near_an_edge_under_jit():
+    atoms, theta1 = [0.2, 0.5, 0.85], np.array([1e-6, 1e-14, 1e-16, 1e-250, 1 - 2.0**-52])
+
+    def log_psi(theta1):
+        return jp.log_psi(BERNOULLI, priors.Discrete(atoms, [1, 1, 1]), 0.2, theta1, 20)
+
+    def exact(x):
+        def log_marginal(k):
+            return mp.log(mp.fsum(mp.mpf(t) ** k * (1 - mp.mpf(t)) ** (20 - k) for t in atoms))
+
+        return mp.log(bernoulli_psi(log_marginal, 1, 0.2, x[0], 20))
+
+    expected = [differences(exact, [x])[2].item() for x in theta1]
+    got = jax.jit(jax.vmap(jax.grad(jax.grad(log_psi))))(theta1)
+    np.testing.assert_allclose(got, expected, rtol=1e-8)
+    assert got[1] == pytest.approx(-0.28236, abs=1e-5)
+
+
 def test_an_atom_carries_the_derivative_of_theta0():
     prior = priors.Discrete([0.2, 0.5], [1, 1])
     assert jax.grad(lambda theta0: jp.log_psi(families.Normal(1), prior, theta0, 0.4, 9))(0.2) == 0
 
 
-@pytest.mark.parametrize("x", [[3, 8, 0.3, 0.4], [2, 2, 0.5, 0]])
+@pytest.mark.parametrize(
+    "x",
+    [
+        [3, 8, 0.3, 0.4],
+        [2, 2, 0.5, 0],
+        [2, 3, 0.3, 1e-14],
+        [1, 3, 1e-14, 0.3],
+        [1, 3, 1e-100, 1e-100],
+        [2, 1, 1 - 1e-14, 0.6],
+    ],
+)
 def test_a_beta_prior(x):
     def exact(x):
         a, b, theta0, theta1 = x
@@ -91,6 +128,51 @@ def test_a_beta_prior(x):
     assert_derivatives(
         lambda x: jp.log_psi(BERNOULLI, priors.Beta(x[0], x[1]), x[2], x[3], 9), exact, x
     )
+
+
+def test_a_steep_slope_does_not_swamp_a_second_derivative():
+    n, x = 10**8, np.array([2, 3, 0.5, 1e-14])
+
+    def exact(x):
+        a, b, theta0, theta1 = x
+
+        def term(k):
+            chance = mp.binomial(n, k) * theta1**k * (1 - theta1) ** (n - k)
+            power = theta0 ** (a + k - 1) * (1 - theta0) ** (b + n - k - 1)
+            return chance * power / mp.beta(a + k, b + n - k)
+
+        return mp.log(mp.fsum(map(term, range(60))))
+
+    got = jax.hessian(lambda x: jp.log_psi(BERNOULLI, priors.Beta(x[0], x[1]), x[2], x[3], n))(x)
+    assert got[2, 2] == pytest.approx(differences(exact, x)[2][2, 2], rel=1e-12)
+
+
+def test_a_users_family_refuses_a_second_derivative_that_an_edge_has_spoiled():
+    class Counts(families.AbstractExponentialFamily):
+        space, lattice, log_concave = families.Space(0, np.inf), True, True
+
+        def natural(self, theta):
+            return jnp.log(theta)
+
+        def log_partition(self, eta):
+            return jnp.exp(eta)
+
+        def support(self, n):
+            return 0, np.inf
+
+        def log_base(self, n, u):
+            return u * jnp.log(n) - gammaln(u + 1)
+
+    def log_psi(theta1):
+        return jp.log_psi(Counts(), priors.Discrete([0.2, 0.5], [1, 1]), 0.2, theta1, 5)
+
+    def exact(x):
+        chances = (mp.exp(-5 * x[0]) * (5 * x[0]) ** k / mp.factorial(k) for k in range(40))
+        return mp.log(mp.fsum(p / (1 + 2.5**k * mp.exp(-1.5)) for k, p in enumerate(chances)))
+
+    got = jax.vmap(jax.grad(jax.grad(log_psi)))(np.array([0.1, 1e-6, 1e-14]))
+    expected = [differences(exact, [x])[2].item() for x in (0.1, 1e-6)]
+    np.testing.assert_allclose(got, [*expected, np.nan], rtol=1e-7)
 
 
 def test_the_general_evaluator_on_continuous_data():
