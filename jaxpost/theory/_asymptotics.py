@@ -9,8 +9,15 @@ import numpy as np
 from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting, is_traced, namespace
 from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import Problem, as_sizes, log_psi, per_problem
-from jaxpost.families import AbstractFamily, AbstractModel, AbstractSummable, ClosedUnderAverages
+from jaxpost.expectation import Problem, as_sizes, log_psi, mirrored, per_problem
+from jaxpost.families import (
+    AbstractFamily,
+    AbstractModel,
+    AbstractSummable,
+    ClosedUnderAverages,
+    MultivariateNormal,
+    Normal,
+)
 from jaxpost.numerics import invert
 from jaxpost.priors import AbstractPrior
 from jaxpost.theory._average import Pair, exact_average
@@ -57,6 +64,28 @@ def _jump_at(problem: Problem, theta: Array, middle: Array) -> Array:
     return abs(sum(log_prior(problem, side) for side in sides) / 2 - middle)
 
 
+def _between_floats(problem: Problem, theta2: Array, middle: Array) -> tuple[Array, Array]:
+    """For normal data, the log of the prior's density at the exact θ2, and its jump there.
+
+    Far from 0, the density bends between one float and the next. So both come from a polynomial
+    through the `middle` and four neighbours, which is exact for a normal prior.
+    """
+    xp, rank = namespace(problem, theta2, middle), problem.family.event_rank
+    error = (mirrored(problem.theta0, problem.theta1, theta2) - theta2) / 2
+    still, error = jax.lax.stop_gradient((theta2, error)) if xp is jnp else (theta2, error)
+    spacing = xp.nextafter(abs(still), np.inf) - abs(still)
+    step = 2 * error if rank else 2 * spacing + 1e-290
+    shape = middle.shape + theta2.shape[theta2.ndim - rank :]
+    sides = xp.stack([xp.broadcast_to(theta2 + i * step, shape) for i in (-2, -1, 1, 2)])
+    far_below, below, above, far_above = log_prior(problem, sides) - middle
+    x = 0.5 if rank else error / step
+    third = (far_above - far_below) / 2 - (above - below)
+    fourth = (far_above + far_below) - 4 * (above + below)
+    rise = x * (above - below + x * (above + below)) / 2
+    rise += x * (x * x - 1) * (third + x * fourth / 4) / 6
+    return middle + rise, abs(fourth) / 6
+
+
 @broadcasting
 def log_psi_asymptotic(
     family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
@@ -101,7 +130,11 @@ def log_psi_asymptotic(
     )
     at_start, at_average = log_prior(problem, problem.theta0), log_prior(problem, theta2)
     with np.errstate(invalid="ignore"):
-        is_level = _jump_at(problem, theta2, at_average) < _LARGEST_JUMP * (1 + abs(at_average))
+        if isinstance(family, Normal | MultivariateNormal):
+            at_average, jump = _between_floats(problem, theta2, at_average)
+        else:
+            jump = _jump_at(problem, theta2, at_average)
+        is_level = jump < _LARGEST_JUMP * (1 + abs(at_average))
     holds = (abs(at_average) < np.inf) & is_level & ~problem.is_atom(theta2)
     demand = "be where the prior has a positive, continuous density, for Theorem 9"
     valid &= enforce([Requirement(name, theta2[..., 0] if rank else theta2, holds, demand)])

@@ -17,9 +17,23 @@ import numpy as np
 from jaxpost._arrays import Array, ArrayLike, broadcasting, is_traced, namespace
 from jaxpost._elementwise import spoiled
 from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import Problem, as_n_max, as_sizes, error_bound, log_psi, per_problem
-from jaxpost.families import AbstractFamily, AbstractModel, ClosedUnderAverages
-from jaxpost.priors import AbstractPrior
+from jaxpost.expectation import (
+    Problem,
+    as_n_max,
+    as_sizes,
+    error_bound,
+    log_psi,
+    mirrored,
+    per_problem,
+)
+from jaxpost.families import (
+    AbstractFamily,
+    AbstractModel,
+    ClosedUnderAverages,
+    MultivariateNormal,
+    Normal,
+)
+from jaxpost.priors import AbstractPrior, nearest_atom
 from jaxpost.theory._asymptotics import average_constants, log_growth, log_prior
 
 _WIDE_STEPS = np.arange(1.0, 5.0)
@@ -30,6 +44,7 @@ _SAFETY = 10.0
 
 class Curvature(NamedTuple):
     value: Array
+    """0 where the error bound cannot settle its sign."""
     error: Array
     """A bound on the error of `value`."""
 
@@ -66,21 +81,34 @@ def _listed(mask: Array) -> list[int]:
     return np.flatnonzero(np.asarray(mask)).tolist()
 
 
+def _as_evaluated(problem: Problem, theta: Array) -> Array:
+    """θ, or the atom that it is taken for."""
+    if problem.family.event_rank:
+        return theta
+    xp, atom = namespace(problem, theta), nearest_atom(problem.prior.listed_atoms(), theta)
+    return xp.where(xp.isnan(atom), theta, atom)
+
+
 def _at_average(problem: Problem) -> tuple[Problem, Array]:
     """The problem with θ0 = θ1 = θ2 wherever Corollary 11 allows, and log det I(θ2) there."""
     family = problem.family
     if not isinstance(family, ClosedUnderAverages) or problem.prior.is_discrete:
         return problem, np.array(np.nan)
     xp, (theta2, _, log_information) = namespace(problem), average_constants(problem)
+    pair = theta2, theta2
+    if isinstance(family, Normal | MultivariateNormal):
+        # Far from 0, both the rounding of θ2 and its move onto an atom are large enough to matter.
+        theta0, pivot = (_as_evaluated(problem, theta) for theta in (problem.theta0, theta2))
+        pair = pivot, mirrored(theta0, problem.theta1, pivot)
 
-    def choose(usable: Array, theta2: Array) -> list[Array]:
+    def choose(usable: Array) -> list[Array]:
         usable = usable[..., None] if problem.family.event_rank else usable
-        return [xp.where(usable, theta2, theta) for theta in (problem.theta0, problem.theta1)]
+        return [xp.where(usable, *x) for x in zip(pair, problem.arguments[2:], strict=True)]
 
     usable = xp.isfinite(log_information)
-    for theta in problem.theta0, choose(usable, theta2)[0]:
+    for theta in problem.theta0, choose(usable)[0]:
         usable = usable & xp.isfinite(log_prior(problem, theta))
-    theta0, theta1 = choose(usable, theta2)
+    theta0, theta1 = choose(usable)
     moved = dataclasses.replace(problem, theta0=theta0, theta1=theta1)
     return moved, xp.where(usable, log_information, np.nan)
 
@@ -156,7 +184,10 @@ def bounded_curvature(
         value, error = _second_differences(problem, n)
     demand = "be where psi is positive and finite at n − 1, n and n + 1, for it to have a curvature"
     valid = valid & enforce([Requirement("n", n, abs(value) < np.inf, demand)])
-    return Curvature(spoiled(value, valid), spoiled(error, valid))
+    # An unsettled value becomes 0 but keeps its derivatives, so that an optimiser can leave it.
+    xp, still = namespace(value), jax.lax.stop_gradient(value) if is_traced(value) else value
+    unsettled = xp.where(abs(still) > error, 0.0, still)
+    return Curvature(spoiled(value - unsettled, valid), spoiled(error + abs(unsettled), valid))
 
 
 def curvature(
@@ -164,8 +195,8 @@ def curvature(
 ) -> jax.Array:
     """log ψ(n + 1) − 2 log ψ(n) + log ψ(n − 1), for n from 1 on, with the arguments of `log_psi`.
 
-    With a density at θ2 it keeps its leading digits at any n. Otherwise it may be smaller than
-    its error, which `bounded_curvature` gives.
+    Its sign is never wrong: it is 0 where it does not exceed the bound on its error, which
+    `bounded_curvature` gives. With a density at θ2 it keeps its leading digits at any n.
 
     Examples
     --------

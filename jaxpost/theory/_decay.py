@@ -5,6 +5,7 @@ the likeliest atom by n·(KL(θ ‖ θ0) − min_j KL(θ ‖ θ_j)). The rate is
 sum is convex in the mean of the data, and rises outside the interval from θ0 to θ1.
 """
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,7 +14,8 @@ from jaxpost._arrays import Array, ArrayLike, broadcasting
 from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._validation import enforce
 from jaxpost.expectation import Problem
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractFamily, Normal
+from jaxpost.kernels import AbstractKernel
 from jaxpost.numerics import Split, as_root, bisect, slope
 from jaxpost.priors import AbstractPrior
 
@@ -24,11 +26,17 @@ def _rate(problem: Problem) -> Array:
     family, theta1 = problem.family, problem.theta1
     measure = problem.prior.measure(family)
     theta0, mass, _ = measure.target(problem.theta0)
+    atoms = measure.atoms
+    if isinstance(family, Normal):  # Far from 0, the floats between the atoms are too coarse.
+        centre = lax.stop_gradient(theta0)
+        atoms, theta0, theta1 = atoms - centre, theta0 - centre, theta1 - centre
     is_live = measure.weights.live_log > -jnp.inf
 
     def costs(theta: Array, rivals: Array) -> Array:
         """KL(θ ‖ θ1) + KL(θ ‖ θ0) − KL(θ ‖ rival)."""
         likelihood = family.likelihood(theta, 1.0, Split(family.statistic(theta, 1.0).guess))
+        if isinstance(likelihood, AbstractKernel):  # Any excess is the rounding of the mean.
+            likelihood = eqx.tree_at(lambda kernel: kernel.excess, likelihood, 0.0)
 
         def divergence(other: Array) -> Array:
             return -likelihood.ratio(Split(other)).to_log()
@@ -37,11 +45,11 @@ def _rate(problem: Problem) -> Array:
         return divergence(theta1) + lead
 
     def leader(theta: Array) -> Array:
-        each = jnp.nan_to_num(costs(theta, measure.atoms), nan=-jnp.inf, posinf=jnp.inf)
+        each = jnp.nan_to_num(costs(theta, atoms), nan=-jnp.inf, posinf=jnp.inf)
         return jnp.where(is_live, each, -jnp.inf).argmax()
 
     def cost(theta: Array, atom: Array) -> Array:
-        return costs(theta, measure.atoms[atom])
+        return costs(theta, atoms[atom])
 
     def is_rising(theta: Array) -> Array:
         return slope(lambda x: cost(x, leader(theta)), theta) > 0
@@ -50,10 +58,12 @@ def _rate(problem: Problem) -> Array:
     below, above = bisect(is_rising, *ends)
     left, right = leader(below), leader(above)
 
+    def level(theta: Array) -> Array:
+        return slope(lambda x: cost(x, right), theta)
+
     def balance(theta: Array) -> Array:
         """0 where one atom's cost is least, or where two atoms' costs cross."""
-        level = slope(lambda x: cost(x, right), theta)
-        return jnp.where(left == right, level, cost(theta, right) - cost(theta, left))
+        return jnp.where(left == right, level(theta), cost(theta, right) - cost(theta, left))
 
     # Data from an end of the range can only look like that end.
     inner = family.space.interior
@@ -61,6 +71,12 @@ def _rate(problem: Problem) -> Array:
     best = as_root(lambda x: jnp.where(is_free, balance(x), x), above)
     best = jnp.where(is_free, best, jnp.where(inner.contains(theta0), theta1, theta0))
     rate = cost(best, jnp.where(is_free, right, leader(lax.stop_gradient(best))))
+
+    # The best θ lies between two floats, which matters if θ0 and θ1 are close.
+    step = jnp.clip(-balance(above) / slope(balance, above), below - above, 0.0)
+    gain = lax.stop_gradient(step * (level(above) + step * slope(level, above) / 2))
+    rate += jnp.where(is_free & jnp.isfinite(gain), gain, 0.0)
+    rate = jnp.where(atoms[leader(lax.stop_gradient(theta1))] == theta0, 0.0, rate)
     return rate + jnp.where(mass.live_log == -jnp.inf, jnp.inf, 0.0)
 
 

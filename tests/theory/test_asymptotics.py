@@ -97,6 +97,17 @@ def test_the_decay_rate_is_the_slope_of_log_psi(family, rng):
     assert 5 < (rates > 1e-6).sum() < 35
 
 
+@pytest.mark.parametrize("family", [COIN, families.Poisson()])
+def test_the_decay_rate_of_close_atoms_is_their_chernoff_information(family):
+    theta1 = 0.3 + np.geomspace(1e-14, 1e-9, 40)
+    atoms = np.column_stack([np.full(40, 0.3), theta1, np.full(40, 0.9)])
+    prior, middle = priors.Discrete(atoms, [1, 2, 3]), (0.3 + theta1) / 2
+    variance = middle * (1 - middle) if family is COIN else middle
+    got = jp.decay_rate(family, prior, atoms[:, 0], theta1)
+    np.testing.assert_allclose(got, (theta1 - 0.3) ** 2 / (8 * variance), rtol=1e-12)
+    assert not jp.decay_rate(family, prior, atoms[:, 0], theta1 - 0.1).any()
+
+
 def test_the_decay_rate_at_the_edges():
     prior = priors.Discrete([0, 0.3, 0.6, 0.8], [1, 1, 1, 0])
     got = jp.decay_rate(COIN, prior, [0, 0, 0.6, 0.3, 0.8, 0.6], [0.5, 1, 0, 0.3, 0.5, 1])

@@ -83,6 +83,61 @@ def test_the_bound_holds_for_atoms():
             assert abs(got - float((a * c / b**2).log())) < bound < 1e-8
 
 
+def test_a_sign_is_never_wrong(rng):
+    cases = [([0.3, 0.6, 0.6], [2, 1, 1], 0.9), ([0.3, 0.6, 0.9], [1, 1, 1], 0.3)]
+    cases += [(rng.random(3), np.exp(rng.normal(0, 5, 3)), rng.random()) for _ in range(8)]
+    n, zeros = [2, 40, 255, 600, 1000], 0
+    for atoms, weights, theta1 in cases:
+        problem = COIN, priors.Discrete(atoms, weights), atoms[0], theta1
+        with ctx.workprec(600):
+            psi = [
+                [ball_psi("bernoulli", atoms, weights, theta1, m + i) for i in (-1, 0, 1)]
+                for m in n
+            ]
+            exact = np.array([float((a * c / b**2).log()) for a, b, c in psi])
+        value, error = map(np.asarray, jp.bounded_curvature(*problem, n))
+        np.testing.assert_array_equal(jp.curvature(*problem, n), value)
+        np.testing.assert_array_less(abs(value - exact), error)
+        assert ((value == 0) | (value * exact > 0)).all()
+        found = jp.log_concavity(*problem, n_max=1001)
+        np.testing.assert_array_equal(np.asarray(found.is_undecided)[n], value == 0)
+        np.testing.assert_array_equal(np.asarray(found.is_violated)[n], value > 0)
+        zeros += (value == 0).sum()
+    assert 4 <= zeros < 30
+
+
+def test_an_unsettled_curvature_is_0_under_jit_and_keeps_its_slope():
+    def bend(sigma):
+        return jp.curvature(families.Normal(sigma), priors.Normal(0, 1), 0, 0, 2)
+
+    def exact(sigma):
+        a, b, c = (mp.log((n + sigma**2) ** 2 / (2 * n + sigma**2)) / 2 for n in (1, 2, 3))
+        return a - 2 * b + c
+
+    root = mp.findroot(exact, 1.7)
+    value, slope = jax.jit(jax.value_and_grad(bend))(float(root) + 1e-12)
+    assert value == 0
+    assert slope == pytest.approx(float(mp.diff(exact, root)), rel=1e-9)
+
+
+@pytest.mark.parametrize("centre", [1e10, 1e12, -1e15])
+def test_normal_data_far_from_0(centre):
+    family, n = families.Normal(1.5), np.array([1, 7, 300, 1e5, 1e9])
+
+    def results(c):
+        # At 1e15 the mean of θ0 and θ1 is no float.
+        smooth = family, priors.Normal(c + 1, 2), c, c + 2.125
+        atoms = family, priors.Discrete([c, c + 2.125, c - 3], [1, 2, 1]), c, c + 2.125
+        logs = [jp.log_psi(*smooth, n), jp.log_psi_asymptotic(*smooth, n), jp.log_psi(*atoms, n)]
+        return np.hstack([*logs, jp.decay_rate(*atoms)]), jp.bounded_curvature(*smooth, n)
+
+    (far, far_bends), (near, bends) = results(centre), results(0.0)
+    np.testing.assert_allclose(far, near, rtol=1e-12)
+    assert far[-1] == pytest.approx((2.125 / 1.5) ** 2 / 8, rel=1e-12)
+    np.testing.assert_array_less(abs(far_bends.value - bends.value), far_bends.error + bends.error)
+    np.testing.assert_allclose(far_bends.value, bends.value, rtol=1e-5)
+
+
 def test_theorem_12(rng):
     thetas = 1 / (1 + np.exp(rng.normal(0, 3, (2, 200))))
     assert jp.log_concavity(COIN, UNIFORM, *thetas, n_max=600).holds.all()
