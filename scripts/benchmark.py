@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from baselines import numba_recurrence, plain_jax, random_problems
-from scipy import special
+from benchmark_reference import defining_gradient, defining_sum, log_terms, reference_log_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
@@ -25,6 +25,8 @@ from jaxpost.expectation._loops import ON_ONE_THREAD, cores
 
 BERNOULLI = families.Bernoulli()
 TOLERANCE = 1e-11
+LOOSE_TOLERANCE = 1e-9  # For gradients, which add up a whole curve, and for SciPy's laws.
+CHECKED_CURVES = 8
 
 
 def timed(f: Callable[[], Any], repeats: int) -> tuple[float, float, Any]:
@@ -58,22 +60,6 @@ def seconds_per_division() -> float:
     return seconds / (16 * size * rounds) / (cores() if jax.default_backend() == "cpu" else 1)
 
 
-def log_terms(atoms: np.ndarray, weights: np.ndarray, theta1: float, n: int) -> np.ndarray:
-    """The log of each term of ψ(n), in extended precision where the platform has it."""
-    atoms, weights, theta1 = (np.asarray(x, np.longdouble) for x in (atoms, weights, theta1))
-    k = np.arange(n + 1, dtype=np.longdouble)
-    log_choose = np.append(0, np.cumsum(np.log((n - k[:-1]) / k[1:])))
-    joint = (
-        np.log(weights)[:, None] + np.outer(np.log(atoms), k) + np.outer(np.log1p(-atoms), n - k)
-    )
-    chances = log_choose + k * np.log(theta1) + (n - k) * np.log1p(-theta1)
-    return chances + joint[0] - special.logsumexp(joint, axis=0)
-
-
-def defining_sum(*problem: Any) -> float:
-    return float(special.logsumexp(log_terms(*problem)))
-
-
 def terms_needed(*problem: Any) -> int:
     """How many terms are above 1e-14 of the largest."""
     logs = log_terms(*problem)
@@ -83,6 +69,33 @@ def terms_needed(*problem: Any) -> int:
 def error(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return np.abs(got - expected) / np.maximum(1, np.abs(expected))
+
+
+def require(holds: Any, claim: str) -> None:
+    """A time is only worth printing if the result was right."""
+    if not np.all(holds):
+        raise AssertionError(f"a timed result is wrong: it is not true that {claim}")
+
+
+def check_gradient(gradient: tuple[Any, ...], problems: tuple[Any, ...], n_max: int) -> None:
+    """Each number must be finite, and those of the first few curves must be right."""
+    got = np.column_stack(gradient)
+    require(np.isfinite(got), "the gradient is finite")
+    # The reference costs n_max² for a curve.
+    for i in range(min(len(got), CHECKED_CURVES, max(10**7 // n_max**2, 1))):
+        each = np.array([defining_gradient(*(x[i] for x in problems), n) for n in range(n_max + 1)])
+        allowed = LOOSE_TOLERANCE * np.maximum(abs(each), 1).sum(axis=0)
+        require(abs(got[i] - each.sum(axis=0)) < allowed, "the gradient is that of the definition")
+
+
+def check_modes(problem: tuple[Any, ...], is_maximum: Any, count: Any) -> np.ndarray:
+    """Wherever the definition's own curve, which is returned, can tell the signs of both steps."""
+    logs = np.array([defining_sum(*problem, n) for n in range(len(is_maximum))])
+    rises, is_clear = np.diff(logs) > 0, error(logs[1:], logs[:-1]) > TOLERANCE
+    agrees = np.asarray(is_maximum)[1:-1] == rises[:-1] & ~rises[1:]
+    require(agrees[is_clear[:-1] & is_clear[1:]], "the modes are those of the definition")
+    require(is_maximum.sum() == count, "the modes are counted")
+    return logs
 
 
 def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str:
@@ -97,7 +110,10 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     division = seconds_per_division()
     first, seconds, ours = timed(partial(curves, atoms, weights, theta1), repeats)
     memory, ours = peak_megabytes(), np.asarray(ours).reshape(-1, n_max + 1)
-    _, jit_seconds, _ = timed(partial(jax.jit(curves), atoms, weights, theta1), repeats)
+    _, jit_seconds, jitted = timed(partial(jax.jit(curves), atoms, weights, theta1), repeats)
+    jitted = np.asarray(jitted).reshape(ours.shape)
+    require(np.isfinite(ours), "every value is finite")
+    require(error(jitted, ours) < TOLERANCE, "jit gives the values of the plain call")
 
     # The baselines take scattered problems, and are timed on as many as give a steady figure.
     shape, rng = np.broadcast_shapes(atoms.shape[:-1], theta1.shape), np.random.default_rng(seed)
@@ -118,15 +134,15 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
             for b in ((4,) if on_cpu else (16, 64, 256))
         ]
         _, plain_seconds, plain = min(runs, key=lambda run: run[1])
-        assert error(ours[chosen[: len(plain)]], np.asarray(plain)).max() < 10 * TOLERANCE
+        gaps = error(ours[chosen[: len(plain)]], np.asarray(plain))
+        require(gaps < 10 * TOLERANCE, "plain JAX agrees")
         versus_plain = f"{plain_seconds * len(ours) / len(plain) / seconds:.0f}"
 
-    assert np.isfinite(ours).all()
     checks = [(i, n) for i in range(min(len(chosen), 200)) for n in (n_max, rng.integers(n_max))]
-    worst = max(
-        error(ours[chosen[i], n], defining_sum(*(x[i] for x in problems), n)) for i, n in checks
-    )
-    assert worst < TOLERANCE
+    expected = np.array([defining_sum(*(x[i] for x in problems), n) for i, n in checks])
+    curves_checked, sizes = np.transpose(checks)
+    worst = np.max([error(x[chosen[curves_checked], sizes], expected) for x in (ours, jitted)])
+    require(worst < TOLERANCE, "the values are those of the definition")
 
     terms = np.mean(
         [terms_needed(*(x[i] for x in problems), rng.integers(n_max + 1)) for i, _ in checks]
@@ -134,7 +150,9 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     gradient, floor = "", ""
     if not grid:
         slopes = jax.grad(lambda *problem: curves(*problem).sum(), (0, 1, 2))
-        gradient = f"{timed(partial(slopes, atoms, weights, theta1), repeats)[1] / seconds:.1f}"
+        _, gradient_seconds, found = timed(partial(slopes, atoms, weights, theta1), repeats)
+        check_gradient(found, (atoms, weights, theta1), n_max)
+        gradient = f"{gradient_seconds / seconds:.1f}"
         floor = f"{seconds / (ours.size * terms * division):.1f} ({terms:.0f})"
 
     name = f"{count} priors × {count} θ1" if grid else f"{count:,} problems"
@@ -154,24 +172,52 @@ def headline(count: int, n_max: int, grid: bool, repeats: int, seed: int) -> str
     return f"| {' | '.join(cells)} |"
 
 
-def other_cases(count: int, n_max: int, seed: int) -> dict[str, tuple[int, Callable[[], Any]]]:
-    """The number of curves in each case, and the call that computes them."""
+class Case(NamedTuple):
+    """A batch of problems, for which either log ψ or its modes are timed."""
+
+    family: Any
+    prior: Any
+    theta0: np.ndarray
+    theta1: np.ndarray
+    n_max: int
+    of_modes: bool = False
+
+    def call(self) -> Any:
+        if self.of_modes:
+            return jp.modes(*self[:4], self.n_max)
+        return jp.log_psi(*self[:4], range(self.n_max + 1))
+
+    def check(self, result: Any) -> None:
+        if self.of_modes:
+            require(result.valid, "every problem has its modes")
+        else:
+            require(np.isfinite(result), "every value is finite")
+        for i in range(min(len(self.theta0), CHECKED_CURVES)):
+            prior = jax.tree.map(lambda x, i=i: x[i] if np.ndim(x) else x, self.prior)
+            if self.of_modes:
+                problem = prior.atoms, prior.weights, self.theta1[i]
+                check_modes(problem, result.is_maximum[i], result.count[i])
+                continue
+            for n in 1, self.n_max // 7 + 1, self.n_max:
+                expected = reference_log_psi(self.family, prior, self.theta0[i], self.theta1[i], n)
+                gap = error(np.asarray(result[i, n]), np.asarray(expected))
+                require(gap < LOOSE_TOLERANCE, "the values are those of the definition")
+
+
+def other_cases(count: int, n_max: int, seed: int) -> dict[str, Case]:
     atoms, weights, theta1 = random_problems(count, seed=seed)
     many_atoms, many_weights, _ = random_problems(count, atoms=50, seed=seed)
-    n, shapes = range(n_max + 1), 10 * atoms
+    shapes = 10 * atoms
 
-    def case(size: int, family: Any, prior: Any, theta0: np.ndarray = atoms[:, 0]) -> tuple:
+    def case(size: int, family: Any, prior: Any, theta0: np.ndarray = atoms[:, 0]) -> Case:
         prior = jax.tree.map(lambda x: x[:size] if np.ndim(x) else x, prior)
-        return size, lambda: jp.log_psi(family, prior, theta0[:size], theta1[:size], n)
+        return Case(family, prior, theta0[:size], theta1[:size], n_max)
 
     discrete, beta = priors.Discrete(atoms, weights), priors.Beta(shapes[:, 1], shapes[:, 2])
     some, few = max(count // 8, 1), max(count // 64, 1)
     return {
         "Bernoulli, 3 atoms": case(count, BERNOULLI, discrete),
-        "the same, `modes`": (
-            count,
-            lambda: jp.modes(BERNOULLI, discrete, atoms[:, 0], theta1, n_max),
-        ),
+        "the same, `modes`": case(count, BERNOULLI, discrete)._replace(of_modes=True),
         "Bernoulli, 50 atoms": case(
             some, BERNOULLI, priors.Discrete(many_atoms, many_weights), many_atoms[:, 0]
         ),
@@ -192,11 +238,13 @@ def other_cases(count: int, n_max: int, seed: int) -> dict[str, tuple[int, Calla
 
 def others(count: int, n_max: int, repeats: int, seed: int) -> str:
     rows, unit = [], None
-    for name, (size, call) in other_cases(count, n_max, seed).items():
+    for name, case in other_cases(count, n_max, seed).items():
         jax.clear_caches()
-        first, seconds, _ = timed(call, repeats)
-        unit = unit or seconds / size
-        rows.append(f"| {name} | {seconds / size / unit:,.1f} | {first - seconds:.1f} s |")
+        first, seconds, result = timed(case.call, repeats)
+        case.check(result)
+        each = seconds / len(case.theta0)
+        unit = unit or each
+        rows.append(f"| {name} | {each / unit:,.1f} | {first - seconds:.1f} s |")
     return "\n".join(rows)
 
 

@@ -2,6 +2,7 @@
 
 Each case runs in a new process: a first call for one problem, a second, a batch that grows towards
 a million, and the same at ten times the usual n. Give words to run only the cases that hold them.
+A result that is not finite stops the run.
 """
 
 import argparse
@@ -11,13 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from benchmark import describe, in_new_process, peak_megabytes, seconds_per_division, timed
-from benchmark_cases import CASES, COMMANDS, Case
+from benchmark import describe, in_new_process, peak_megabytes, require, seconds_per_division, timed
+from benchmark_cases import CASES, COMMANDS
 
 BATCH_SECONDS = 0.3
 MOST_PROBLEMS = 10**6
@@ -33,20 +34,31 @@ class Row(NamedTuple):
     megabytes: float
 
 
-def prepared(case: Case, size: int, n: int) -> Callable[[], Any]:
+def check_numbers(name: str, result: Any) -> None:
+    """Each float in a result must be finite, or at least some if the case marks absent values."""
+    floats = [x for x in jax.tree.leaves(result) if np.asarray(x).dtype.kind == "f"]
+    is_finite = [np.isfinite(x).all() for x in floats]
+    require(any(is_finite) if CASES[name].has_gaps else is_finite, f"{name} gives finite numbers")
+
+
+def checked_times(name: str, size: int, n: int, repeats: int) -> tuple[float, float]:
+    """The seconds of the first call for a batch of this size, and the least of the later ones."""
     theta = np.random.default_rng(size).uniform(0.3, 0.7, size)
-    return functools.partial(case.call, theta if size > 1 else theta[0], n)
+    call = functools.partial(CASES[name].call, theta if size > 1 else theta[0], n)
+    first, later, result = timed(call, repeats)
+    check_numbers(name, result)
+    return first, later
 
 
 def measure(name: str) -> Row:
     case = CASES[name]
-    first, second, _ = timed(prepared(case, 1, case.n or 0), 3)
+    first, second = checked_times(name, 1, case.n or 0, 3)
     size, seconds = 1, second
     while case.is_batched and seconds < BATCH_SECONDS / 10 and size < MOST_PROBLEMS:
         # The time of a small batch is mostly fixed, so this falls short of the aim at first.
         size = min(size * 10 ** int(math.log10(BATCH_SECONDS / seconds)), MOST_PROBLEMS)
-        _, seconds, _ = timed(prepared(case, size, case.n or 0), 1)
-    growth = timed(prepared(case, size, 10 * case.n), 1)[1] / seconds if case.n else None
+        _, seconds = checked_times(name, size, case.n or 0, 1)
+    growth = checked_times(name, size, 10 * case.n, 1)[1] / seconds if case.n else None
     return Row(name, first, second, size, seconds / size, growth, peak_megabytes())
 
 

@@ -26,6 +26,8 @@ class Case(NamedTuple):
     """A rough count of the divisions that one problem needs."""
     n: int | None = N
     is_batched: bool = True
+    has_gaps: bool = False
+    """Whether NaN or ∞ in its result stands for something that does not exist."""
 
 
 def single(call: Callable[[Any, int], Any], terms: float, n: int | None = N) -> Case:
@@ -126,7 +128,9 @@ CASES = psi_cases() | {
     "`curvature`": Case(lambda t, n: jp.curvature(COIN, BETA, 0.2, t, n), 3 * SUM),
     "`bounded_curvature`": Case(lambda t, n: jp.bounded_curvature(COIN, BETA, 0.2, t, n), 3 * SUM),
     "`log_concavity`": Case(lambda t, n: jp.log_concavity(COIN, BETA, 0.2, t, n), N * SUM),
-    "`normal_shape`": Case(lambda t, _: theory.normal_shape(GAUSS, UNIT, 0.2, t), SUM, None),
+    "`normal_shape`": Case(
+        lambda t, _: theory.normal_shape(GAUSS, UNIT, 0.2, t), SUM, None, has_gaps=True
+    ),
     "`log_legendre`": Case(lambda t, n: theory.log_legendre(1 + t, n), N),
     "`turan_ratio`": Case(lambda t, n: theory.turan_ratio(1 + t, n), N),
     "`turan_excess`": Case(lambda t, n: theory.turan_excess(1 + t, n), N),

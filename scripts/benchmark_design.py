@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from benchmark import describe, timed
+from benchmark import describe, require, timed
 from scipy import special
 
 import jaxpost as jp
@@ -52,6 +52,7 @@ def compare(
 ) -> str:
     """The loop runs on a random subset of the designs, and its time is scaled up."""
     first, seconds, got = timed(ours, 2)
+    require(np.isfinite(got), "every result is finite")
     designs = np.stack([x.ravel() for x in np.broadcast_arrays(*grid)], axis=1)
     chosen = np.random.default_rng(0).choice(len(designs), loops, replace=False)
     start = time.perf_counter()

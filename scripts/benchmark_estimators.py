@@ -5,7 +5,7 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
-from benchmark import describe, timed
+from benchmark import describe, require, timed
 from scipy import integrate
 
 from jaxpost import estimators, families, priors
@@ -45,8 +45,12 @@ def cauchy(count: int, seed: int) -> str:
     first, seconds, got = timed(lambda: estimators.posterior_mean(families.Cauchy(), FLAT, x), 3)
     few, some = x[: count // 200 + 1], x[: count // 10 + 1]
     _, quad, exact = timed(lambda: [by_quad(row) for row in few], 1)
-    _, grid, _ = timed(lambda: [by_grid(some[i : i + 16]) for i in range(0, len(some), 16)], 1)
+    _, grid, gridded = timed(
+        lambda: [by_grid(some[i : i + 16]) for i in range(0, len(some), 16)], 1
+    )
     np.testing.assert_allclose(got[: len(few)], exact, atol=1e-8)
+    np.testing.assert_allclose(got[: len(some)], np.concatenate(gridded), atol=1e-8)
+    require(np.isfinite(got), "every estimate is finite")
     ratios = quad / len(few) / (seconds / count), grid / len(some) / (seconds / count)
     return (
         f"| {count / seconds:,.0f} | {ratios[0]:.0f} | {ratios[1]:.1f} | {first - seconds:.1f} s |"
@@ -57,9 +61,10 @@ def growth(name: str, seed: int) -> str:
     cells = []
     for n, count in (100, 256), (10_000, 2):
         x = np.asarray(estimators.sample(seed, GROWTH[name], 0.5, (count, n)))
-        cells.append(
-            timed(functools.partial(estimators.posterior_mean, GROWTH[name], FLAT, x), 1)[1] / count
-        )
+        call = functools.partial(estimators.posterior_mean, GROWTH[name], FLAT, x)
+        _, seconds, got = timed(call, 1)
+        require(abs(got - 0.5) < 10 / n**0.5, "every estimate is near the truth")
+        cells.append(seconds / count)
     power = np.log10(cells[1] / cells[0]) / 2
     return f"| {name} | {1e3 * cells[0]:.2g} ms | {1e3 * cells[1]:,.1f} ms | n^{power:.1f} |"
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from benchmark import BERNOULLI, describe, in_new_process, timed
+from benchmark import BERNOULLI, check_modes, describe, in_new_process, require, timed
 
 import jaxpost as jp
 from jaxpost import priors
@@ -55,8 +55,13 @@ def in_memory(sides: tuple[int, int, int], n_max: int, shared: bool) -> tuple[fl
     atoms = np.stack(np.broadcast_arrays(low, 0.5 if shared else truth, high), axis=-1)
     problem = BERNOULLI, priors.Discrete(atoms, [2000, 1, 1000]), low, truth
     calls = partial(jp.modes, *problem, n_max), partial(jp.log_psi, *problem, range(n_max + 1))
-    modes, log_psi = (400 * len(truth) / timed(call, 3)[1] for call in calls)
-    return modes, log_psi
+    (_, modes_seconds, found), (_, seconds, logs) = (timed(call, 3) for call in calls)
+    require(found.valid & np.isfinite(logs).all(axis=-1), "every point has its curve and its modes")
+    for i, j in zip(rng.integers(400, size=8), rng.integers(len(truth), size=8), strict=True):
+        point = atoms[i, 0 if shared else j], [2000, 1, 1000], truth[j]
+        expected = check_modes(point, found.is_maximum[i, j], found.count[i, j])
+        np.testing.assert_allclose(logs[i, j], expected, rtol=1e-11, atol=1e-11)
+    return found.count.size / modes_seconds, found.count.size / seconds
 
 
 def row(sides: tuple[int, int, int], n_max: int, shared: bool) -> str:

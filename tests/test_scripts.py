@@ -10,9 +10,11 @@ import benchmark_estimators
 import benchmark_scan
 import estimator_theorems
 import figures
+import numpy as np
 import pytest
+from flint import ctx
 from matplotlib import image
-from oracles import ROOT, assert_accurate, ball_log_psi
+from oracles import ROOT, assert_accurate, ball_log_psi, ball_psi
 
 import jaxpost as jp
 
@@ -36,6 +38,39 @@ def test_the_benchmark_runs_and_checks_its_answers():
     cells = benchmark.headline(count=40, n_max=20, grid=False, repeats=1, seed=0).split(" | ")
     assert cells[0] == "| 40 problems, n ≤ 20"
     assert float(cells[-2]) < 1e-11
+
+
+def test_the_benchmark_stops_at_a_wrong_gradient():
+    problems = benchmark.random_problems(2)
+
+    def total(atoms, weights, theta1):
+        return sum(ball_psi("bernoulli", atoms, weights, theta1, n).log() for n in range(6))
+
+    def slopes(x, step=2.0**-30):
+        ends = (
+            [total(y[:3], y[3:6], y[6]) for y in x + side * step * np.eye(7)] for side in (1, -1)
+        )
+        return [float(a - b) / (2 * step) for a, b in zip(*ends, strict=True)]
+
+    with ctx.workprec(200):
+        gradient = np.array([slopes(x) for x in np.column_stack(problems)])
+    benchmark.check_gradient((gradient,), problems, 5)
+    for wrong in gradient * (1 + 1e-6), gradient * [[1], [np.nan]]:
+        with pytest.raises(AssertionError, match="the gradient is"):
+            benchmark.check_gradient((wrong,), problems, 5)
+
+
+@pytest.mark.parametrize("name", ["Bernoulli, 3 atoms", "the same, `modes`", "Normal, Normal"])
+def test_the_benchmark_stops_at_another_problems_result(name):
+    case, other = (benchmark.other_cases(40, 20, seed)[name] for seed in (0, 1))
+    case.check(case.call())
+    with pytest.raises(AssertionError, match="those of the definition"):
+        case.check(other.call())
+
+
+def test_the_whole_benchmark_stops_at_nan():
+    with pytest.raises(AssertionError, match="finite numbers"):
+        benchmark_all.check_numbers("`v_factor`", np.array([1, np.nan]))
 
 
 def test_the_figures_and_the_claims(tmp_path, monkeypatch, capsys):
