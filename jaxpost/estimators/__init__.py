@@ -17,6 +17,7 @@ from jaxpost.estimators._posterior import (
     rescaled_density,
     summary,
 )
+from jaxpost.estimators._powers import Side
 from jaxpost.estimators._process import Gaussian, Path
 from jaxpost.estimators._rate import normalising_factor, rate
 from jaxpost.estimators._risk import Risk, risk
@@ -29,7 +30,6 @@ from jaxpost.estimators._singular_processes import (
 )
 from jaxpost.estimators._singularities import (
     Rate,
-    Side,
     Singularity,
     rate_of_singularities,
     singularities,

@@ -1,8 +1,12 @@
 """A simulated mean with its standard error, in memory that does not grow."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
+
+# Values whose tail has an index above 1/2 have no variance. The rest is a margin.
+HEAVIEST_TAIL = 0.55
 
 
 class Estimate(float):
@@ -41,3 +45,19 @@ class Average:
         (ones, fitted), (_, residual) = self.triangle[-2:, -2:]
         freedom = self.count - len(self.triangle) + 1
         return Estimate(fitted / ones, abs(residual / ones) / freedom**0.5)
+
+
+class Tail:
+    """The largest of some positive values, which tell whether their mean has a standard error."""
+
+    def __init__(self, count: int) -> None:
+        self.size, self.logs = math.isqrt(count), np.zeros(0)
+
+    def add(self, logs: np.ndarray) -> None:
+        self.logs = np.sort(np.append(self.logs, logs))[-self.size - 1 :]
+
+    def index(self) -> float:
+        """Hill's estimate of one over the power of the tail, less twice its standard error."""
+        if self.logs[0] == -np.inf:
+            return 0.0
+        return float(np.mean(self.logs[1:] - self.logs[0]) * (1 - 2 / self.size**0.5))

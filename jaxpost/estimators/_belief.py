@@ -9,7 +9,7 @@ import numpy as np
 from jaxpost import priors
 from jaxpost._arrays import Array
 from jaxpost.families import AbstractModel
-from jaxpost.numerics import Node, Scaled, Split, find_features
+from jaxpost.numerics import Node, Scaled, Split, are_too_many, find_features
 from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, IntegratedSlab, Window
 
 _SPREADS = -3.0, 0.0, 3.0
@@ -24,6 +24,8 @@ class Belief(NamedTuple):
     """Where the density is rough or has a peak. Some may be NaN."""
     atoms: Array = np.zeros(0)
     log_weights: Array = np.zeros(0)
+    is_whole: Array = True
+    """False if the density has more features than `points` can hold."""
 
     @staticmethod
     def of(family: AbstractModel, prior: AbstractScalarPrior) -> "Belief":
@@ -39,9 +41,8 @@ class Belief(NamedTuple):
             found = find_features(
                 prior.log_density, jnp.asarray(window.low), jnp.asarray(window.high), listed
             )
-            return Belief(
-                prior.log_density, _near(prior.shape()), window, jnp.append(listed, found)
-            )
+            near, points = _near(prior.shape()), jnp.append(listed, found)
+            return Belief(prior.log_density, near, window, points, is_whole=~are_too_many(found))
         if isinstance(prior, AbstractConjugate):
             (mean, width), window = prior.mean_and_width(), window.meet(prior.support())
             near, points = _near(prior.shape_within(window)), mean + width * np.array(_SPREADS)

@@ -14,7 +14,7 @@ from jaxpost._validation import Requirement, check_length, enforce, finite
 from jaxpost.estimators._observation import LogDensity, over_observation, signed
 from jaxpost.estimators._singularities import checked_point, settled_rate
 from jaxpost.expectation import Cellwise
-from jaxpost.families import AbstractModel
+from jaxpost.families import AbstractLocation, AbstractModel
 from jaxpost.numerics import Scaled
 
 
@@ -29,6 +29,7 @@ class Shifted(eqx.Module):
     def total(self, f: Any) -> Array:
         # The logs of two densities a small step apart differ by little more than their rounding.
         least = jnp.where(self.steps == 0, 1.0, jnp.abs(self.steps)).min()
+        least /= self.family.bulk()[1] if isinstance(self.family, AbstractLocation) else 1.0
         tolerance = jnp.clip(100 * EPSILON / least, 1e-11, 1e-6)
         return over_observation(self.family, self.theta, self.steps, f, 2, tolerance)[1]
 
@@ -93,7 +94,7 @@ def _evaluate(
         [Requirement("the moved theta", moved, family.space.contains(moved), demand, 1)]
     )
     values = Cellwise(formula)(case)
-    demand = "be computable, which needs a density that is not NaN, with its singular points listed"
+    demand = "be computable, which needs a density that is not NaN, and a step above rounding"
     return spoiled(
         values, valid & enforce([Requirement("the integral", values, values == values, demand)])
     )

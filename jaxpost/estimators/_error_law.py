@@ -1,5 +1,6 @@
-"""The density of a location family's error, read accurately however near a singular point."""
+"""The density of a location family's error, read accurately however near one of its features."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,17 +8,30 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.families import AbstractLocation, Location, Space
+from jaxpost.families import AbstractLocation, Location, sees_gaps
 from jaxpost.numerics import Split
 
 _SIDES = np.array([-1.0, 1.0])
-_LINE = Space(-np.inf, np.inf).spread(np.linspace(0, 1, 4096))
+_LEAST_GAP = 1e-155  # At 2²⁵ times this, where a pole is read, the square of a gap is a float.
+_MOST_UNROLLED = 3
+
+
+def _support(family: AbstractLocation) -> tuple[Array, Array]:
+    points = jnp.sort(jnp.asarray(family.singularities()))
+    if not len(points):
+        return -jnp.inf, jnp.inf
+    ends = points[jnp.stack([0, jnp.maximum((points == points).sum() - 1, 0)])]
+    # A formula such as |z − 1/2| < 1/2 cannot see a much smaller distance from 0.
+    beyond = ends + 1e-13 * (family.bulk()[1] + jnp.abs(ends)) * _SIDES
+    is_end = (family.log_shape(beyond) == -jnp.inf) & (ends == ends)
+    low, high = jnp.where(is_end, ends, _SIDES * np.inf)
+    return low, high
 
 
 class ErrorLaw(NamedTuple):
     family: AbstractLocation
     points: Array
-    """The singular points, sorted."""
+    """The singular points and the spikes, sorted. Any that are NaN come last."""
     nearest: Array
     """How near each one the density can still be read from a float."""
     powers: Array
@@ -29,58 +43,83 @@ class ErrorLaw(NamedTuple):
 
     @staticmethod
     def of(family: AbstractLocation) -> "ErrorLaw":
-        points = jnp.sort(jnp.asarray(family.singularities()))
-        ulp = lax.stop_gradient(EPSILON * jnp.abs(points) + 1e-298)
-        probes = (
-            points[:, None]
-            + (ulp[:, None] * _SIDES) * 2.0 ** np.array([25, 27, 33, 35])[:, None, None]
-        )
-        logs, reaches = family.log_shape(probes), jnp.log(jnp.abs(probes - points[:, None]))
+        singular = jnp.asarray(family.singularities())
+        points = jnp.append(singular, family.spikes())
+        order = jnp.argsort(points)
+        points, is_singular = points[order], order < len(singular)
+        still, places = lax.stop_gradient((family, points))
+        is_seen = sees_gaps(still.log_shape_near, places)
+        ulp = jnp.where(is_seen, 0.0, 2 * EPSILON * jnp.abs(places)) + _LEAST_GAP
+        gaps = (ulp[:, None] * _SIDES) * 2.0 ** np.array([25, 27, 33, 35])[:, None, None]
+        gaps = jnp.where(is_seen[:, None], gaps, (places[:, None] + gaps) - places[:, None])
+        logs, reaches = family.log_shape_near(points[:, None], gaps), jnp.log(jnp.abs(gaps))
         powers, later = (logs[1::2] - logs[::2]) / (reaches[1::2] - reaches[::2])
         # A pole or a zero follows one power, which carries it to where floats are too coarse.
-        powers = jnp.where((jnp.abs(later - powers) < 0.01 * jnp.abs(powers)), powers, 0.0)
-        nearest = jnp.where((powers != 0).any(axis=1), 2.0**25, 2.0) * ulp
-        # A formula such as |z − 1/2| < 1/2 cannot see a much smaller distance from 0.
-        is_empty = (
-            family.log_shape(points[:, None] + 1e-13 * (1 + jnp.abs(points[:, None])) * _SIDES)
-            == -jnp.inf
-        )
-        low = jnp.where(is_empty[0, 0], points[0], -jnp.inf) if len(points) else -jnp.inf
-        high = jnp.where(is_empty[-1, 1], points[-1], jnp.inf) if len(points) else jnp.inf
-        centre, scale = _bulk(family, points) if isinstance(family, Location) else (0.0, 1.0)
-        return ErrorLaw(family, points, nearest, powers, low, high, centre, scale)
+        is_power = (jnp.abs(later - powers) < 0.01 * jnp.abs(powers)) & is_singular[:, None]
+        powers = jnp.where(is_power, powers, 0.0)
+        nearest = jnp.where((powers != 0).any(axis=1), jnp.abs(gaps[0, :, 1]), 2 * ulp)
+        nearest = jnp.where(is_singular, nearest, 0.0)
+        return ErrorLaw(family, points, nearest, powers, *_support(family), *family.bulk())
 
-    def log_at(self, data: Array, theta: Split) -> Array:
-        """The log shape at data − θ. θ is exact where its origin is data less a singular point."""
+    def _nearest_point(self, data: Array, theta: Split, frame: Array) -> tuple[Array, Array]:
+        """How far data − θ is from the nearest of the points, and the index of that one."""
+
+        def nearer(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            gap = ((data - (self.points[i] - frame)) - theta.origin) - theta.offset
+            is_nearer = jnp.abs(gap) < jnp.abs(best[0])
+            return jnp.where(is_nearer, gap, best[0]), jnp.where(is_nearer, i, best[1])
+
+        first = ((data - (jnp.nan_to_num(self.points[0]) - frame)) - theta.origin) - theta.offset
+        best, count = (first, jnp.zeros(jnp.shape(first), int)), len(self.points)
+        if count <= _MOST_UNROLLED:
+            return functools.reduce(lambda best, i: nearer(i, best), range(1, count), best)
+        return lax.fori_loop(1, (self.points == self.points).sum(), nearer, best)
+
+    def _share(self, data: Array, frame: Array, point: Array, neighbour: Array) -> Array:
+        """The factor by which rounding has stretched the θ between two points.
+
+        The density is stretched to match, so that a narrow step keeps its mass.
+        """
+        if len(self.points) < 2:
+            return 1.0
+        other = self.points[jnp.clip(neighbour, 0, len(self.points) - 1)]
+        share = ((data - (point - frame)) - (data - (other - frame))) / (other - point)
+        return lax.stop_gradient(jnp.where((share > 0) & (jnp.abs(share - 1) > 1e-13), share, 1.0))
+
+    def log_at(self, data: Array, theta: Split, frame: Array = 0.0) -> Array:
+        """The log shape at data − θ + frame, where the frame is 0 or one of the points.
+
+        θ is exact where its origin is the data less a point's distance from the frame.
+        """
         if not len(self.points):
             return self.family.log_shape((data - theta.origin) - theta.offset)
-        best = None
-        for parts in zip(self.points, self.nearest, *self.powers.T, strict=True):
-            found = ((data - parts[0]) - theta.origin) - theta.offset, *parts
-            is_nearer = best is None or jnp.abs(found[0]) < jnp.abs(best[0])
-            best = [jnp.where(is_nearer, *x) for x in zip(found, best or found, strict=True)]
-        assert best is not None
-        gap, point, nearest, left, right = best
+        gap, index = self._nearest_point(data, theta, frame)
+
+        def chosen(column: Array) -> Array:
+            if len(column) > _MOST_UNROLLED:
+                return column[index]
+            others = range(1, len(column))
+            return functools.reduce(
+                lambda x, i: jnp.where(index == i, column[i], x), others, column[0]
+            )
+
+        point = chosen(jnp.nan_to_num(self.points))
         if not isinstance(self.family, Location):  # The library's own poles are at 0.
             return self.family.log_shape(point + gap)
+        share = self._share(data, frame, point, index + jnp.where(gap < 0, -1, 1))
+        gap /= share
+        nearest, left, right = map(chosen, (self.nearest, *self.powers.T))
         is_near = jnp.abs(gap) < nearest
-        z = point + jnp.where(is_near, jnp.where(gap < 0, -nearest, nearest), gap)
+        reach = jnp.where(is_near, jnp.where(gap < 0, -nearest, nearest), gap)
         power = jnp.where(is_near, jnp.where(gap < 0, left, right), 0.0)
-        stretch = jnp.where(power != 0, jnp.abs(gap / (z - point)), 1.0)
-        return self.family.log_shape(z) + power * jnp.log(stretch)
+        stretch = jnp.where(power != 0, jnp.abs(gap / reach), 1.0)
+        return self.family.log_shape_near(point, reach) + power * jnp.log(stretch) - jnp.log(share)
 
-
-def _bulk(family: AbstractLocation, points: Array) -> tuple[Array, Array]:
-    """Roughly the median and the interquartile range, from two grids."""
-    centre, scale = jnp.append(points, 0.0)[0], 1.0
-    for _ in range(2):
-        grid = centre + scale * _LINE
-        logs = jnp.nan_to_num(
-            family.log_shape(grid), nan=-jnp.inf, posinf=-jnp.inf, neginf=-jnp.inf
-        )
-        shares = jnp.cumsum(jnp.exp(logs - logs.max()) * np.gradient(_LINE))
-        low, middle, high = (
-            jnp.argmax(shares >= share * shares[-1]) for share in (0.25, 0.5, 0.75)
-        )
-        centre, scale = grid[middle], grid[jnp.minimum(high + 1, len(grid) - 1)] - grid[low]
-    return lax.stop_gradient((centre, scale))
+    def merged(self, data: Array) -> Array:
+        """The θ at which rounding makes one of two points that have mass between them, or NaN."""
+        low, high = lax.stop_gradient((self.points[:-1, None], self.points[1:, None]))
+        logs = self.family.log_shape(low + (high - low) * np.array([0.01, 0.5, 0.99]))
+        typical = self.family.log_shape(self.centre + self.scale * np.linspace(-1, 1, 8)).max()
+        masses = logs + jnp.log((high - low) / self.scale)
+        has_mass = (masses > typical + np.log(1e-10)).any(axis=1, keepdims=True)
+        return jnp.where(has_mass & (data - low == data - high), data - low, jnp.nan).ravel()

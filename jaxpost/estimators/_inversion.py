@@ -28,7 +28,11 @@ class Table(NamedTuple):
     """(2, cells): the log of the density in that variable."""
 
     @staticmethod
-    def of(log_density: Callable[[Array, Array], Array], cuts: np.ndarray) -> "Table":
+    def of(
+        log_density: Callable[[Array, Array], Array],
+        cuts: np.ndarray,
+        tolerance: float = _TOLERANCE,
+    ) -> "Table":
         """`log_density` takes flat origins and offsets. It is smooth between the cuts."""
         cuts = np.unique(cuts)
         reaches = np.log(np.diff(cuts, prepend=-np.inf, append=np.inf) / 2)
@@ -58,7 +62,7 @@ class Table(NamedTuple):
                 + np.minimum(bends, 1e3)
                 + np.log(np.diff(table.edges, axis=0)[0] * np.minimum(bends, 1) + 1e-300)
             )
-            is_rough = (log_errors > log_mass + np.log(_TOLERANCE)) & (len(logs) < _MOST_CELLS)
+            is_rough = (log_errors > log_mass + np.log(tolerance)) & (len(logs) < _MOST_CELLS)
             done.append(Table(*(x[..., ~is_rough] for x in table)))
             halves = (
                 np.hstack([[x[0], new], [new, x[1]]])
@@ -82,8 +86,32 @@ class Table(NamedTuple):
     def middles(self) -> tuple[np.ndarray, np.ndarray]:
         return self.origins, self.signs * np.exp(self.edges.mean(axis=0))
 
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """From pairs of uniforms on a first axis: origins, offsets and the table's log density."""
+    def log_widths(self) -> np.ndarray:
+        """The weights of the `middles` as nodes of a quadrature."""
+        return self.edges.mean(axis=0) + np.log(self.edges[1] - self.edges[0] + 1e-320)
+
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """To within a cell."""
+        x, masses = np.add(*self.middles()), special.softmax(self.log_masses())
+        return np.quantile(x, shares, weights=masses, method="inverted_cdf")
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """That of the table's own draws."""
+        cuts = np.unique(self.origins)
+        nearest = np.searchsorted(cuts[1:] / 2 + cuts[:-1] / 2, x)
+        gaps = x - cuts[nearest]
+        places = np.log(np.clip(abs(gaps), *np.exp(_FIRST_EDGES[[0, -1]] + [1, -1])))
+        # Complex numbers sort by their real parts first, here the cut and the side of it.
+        keys = 2 * np.searchsorted(cuts, self.origins) + (self.signs > 0) + 1j * self.edges[0]
+        order = np.argsort(keys)
+        cell = order[np.searchsorted(keys[order], 2 * nearest + (gaps >= 0) + 1j * places) - 1]
+        (low, high), (first, last) = self.edges[:, cell], self.logs[:, cell]
+        share = np.clip((places - low) / (high - low), 0, 1)
+        logs = first * (1 - share) + last * share - places
+        return logs - special.logsumexp(self.log_masses())
+
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        """From pairs of uniforms on a first axis."""
         masses = self.log_masses()
         log_total = special.logsumexp(masses)
         shares = np.cumsum(np.exp(masses - log_total))
@@ -94,5 +122,4 @@ class Table(NamedTuple):
         drop = np.maximum(abs(last - first), 1e-12)
         share = -np.log1p(uniforms[1] * np.expm1(-drop)) / drop
         place = np.where(last > first, high - share * (high - low), low + share * (high - low))
-        log_density = np.maximum(first, last) - share * drop - place - log_total
-        return self.origins[cell], self.signs[cell] * np.exp(place), log_density
+        return self.origins[cell] + self.signs[cell] * np.exp(place)

@@ -13,19 +13,29 @@ from jaxpost._arrays import Array, namespace
 from jaxpost._leaves import vector_field
 from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.families import (
+    AbstractExponentialTails,
     AbstractFamily,
     AbstractJumping,
     AbstractLocation,
     Curved,
     Location,
+    Normal,
     UniformScale,
+    surveyed,
 )
-from jaxpost.numerics import Split, find_features
+from jaxpost.numerics import Split
 from jaxpost.priors import Window
 
 _CHUNK = 64
-_MOST_BUMPS = 8
 _SPREADS = np.arange(-8.0, 9.0)
+
+
+def statistic_of(family: AbstractFamily, x: Array) -> Split:
+    """Normal data are averaged about their first value, which keeps the digits of a far mean."""
+    if isinstance(family, Normal):
+        return Split(x[..., 0], (x - x[..., :1]).mean(axis=-1))
+    total = family.summary(x.sum(axis=-1), float(x.shape[-1]))
+    return Split(total, namespace(total).zeros_like(total))
 
 
 class Sample(eqx.Module):
@@ -33,13 +43,13 @@ class Sample(eqx.Module):
     prior: Any
     n: Array
     data: Array = vector_field()
-    """A sufficient statistic, or else the sorted observations with the last one repeated."""
+    """A sufficient statistic in two parts, or the sorted observations with the last repeated."""
 
     @staticmethod
     def of(family: Any, prior: Any, x: Array) -> "Sample":
         xp, n = namespace(x), x.shape[-1]
         if isinstance(family, AbstractFamily):
-            data = x.sum(axis=-1, keepdims=True)
+            data = xp.stack(statistic_of(family, x), axis=-1)
         elif isinstance(family, Curved):
             data = xp.stack([(x == k).sum(axis=-1) * 1.0 for k in range(family.outcomes)], axis=-1)
         else:
@@ -50,28 +60,37 @@ class Sample(eqx.Module):
 
 
 class Likelihood(NamedTuple):
-    log: Callable[[Split], Array]
+    log: Callable[[Split, Array], Array]
+    """At θ, up to a constant that depends on a pivot. It keeps its digits near that pivot."""
+    centre: Array
+    """A first pivot."""
     points: Array
     """Some may be NaN."""
-    is_rough: bool
-    """Whether it is singular at the points. If not, they only show where it may peak."""
+    finest: Array
+    """The width of its narrowest feature at the points, which is 0 if it is singular there."""
     support: Window
     scale: Array
-    """No peak that it has at one of the points is much narrower."""
+    """No peak that it has at one of the points is much narrower, but for a `spike`."""
     pole: Array = 0.0
     """The most negative power that it has at a point of its support."""
+    is_spiky: Array = False
+    """Whether it may peak at one point with no sign of that at the neighbouring ones."""
+    spike: Array = np.inf
+    """The width of the narrowest peak at a point, if that is far below the scale."""
+    merged: Array = np.zeros(0)
+    """Where floats are too coarse to hold one of its features. Some may be NaN."""
 
 
 def _summed(
-    sample: Sample, data: Array, term: Callable[[Array, Split], Array]
-) -> Callable[[Split], Array]:
+    sample: Sample, data: Array, term: Callable[[Array, Split, Array], Array]
+) -> Callable[[Split, Array], Array]:
     n = lax.stop_gradient(sample.n).astype(int)
 
-    def log(theta: Split) -> Array:
+    def log(theta: Split, pivot: Array) -> Array:
         column = Split(*(x[:, None] for x in jnp.broadcast_arrays(*theta)))
 
         def add(i: Array, total: Array) -> Array:
-            terms = term(lax.dynamic_slice_in_dim(data, i * _CHUNK, _CHUNK), column)
+            terms = term(lax.dynamic_slice_in_dim(data, i * _CHUNK, _CHUNK), column, pivot)
             return total + jnp.where(i * _CHUNK + np.arange(_CHUNK) < n, terms, 0.0).sum(axis=1)
 
         return lax.fori_loop(0, -(-n // _CHUNK), add, jnp.zeros(len(column.origin)))
@@ -79,15 +98,31 @@ def _summed(
     return log
 
 
+def _location_term(law: ErrorLaw) -> Callable[[Array, Split, Array], Array]:
+    family = law.family
+    if not isinstance(family, AbstractExponentialTails):
+        return lambda x, theta, _: law.log_at(x, theta)
+
+    def term(x: Array, theta: Split, pivot: Array) -> Array:
+        # An observation 1e20 away would swamp the others, so |z| is measured from the pivot's.
+        z, at_pivot = (x - theta.origin) - theta.offset, x - pivot
+        step = theta.minus(pivot)
+        growth = jnp.where(z < 0, step, -step)
+        growth += jnp.where((z < 0) == (at_pivot < 0), 0.0, -2 * jnp.abs(at_pivot))
+        return family.log_factor(z) - growth
+
+    return term
+
+
 def _of_location(sample: Sample) -> Likelihood:
     law, x = ErrorLaw.of(sample.family), sample.data
-    support, is_rough = Window(x[-1] - law.high, x[0] - law.low), len(law.points) > 0
-    points = x - (law.points[:, None] if is_rough else law.centre)
-    pole, bumps = 0.0, np.zeros(0)
-    if isinstance(sample.family, Location):  # A narrow second mode could lie between the nodes.
-        line = jnp.array(-jnp.inf), jnp.array(jnp.inf)
-        bumps = x - find_features(sample.family.log_shape, *line, law.points)[:_MOST_BUMPS, None]
-    if is_rough:
+    support, singular = Window(x[-1] - law.high, x[0] - law.low), sample.family.singularities()
+    count, finest, pole = (singular == singular).sum(), sample.family.finest(), 0.0
+    points, others = x - law.points[:, None], x - sample.family.landmarks()[:, None]
+    spike = jnp.where(finest < law.scale / 10, finest, jnp.inf)
+    if not len(singular) or isinstance(sample.family, Location):
+        others = jnp.vstack([others, jnp.where(count > 0, jnp.nan, x - law.centre)])
+    if len(singular):
         index = np.arange(len(x))
         starts = lax.cummax(jnp.where(jnp.append(True, x[1:] != x[:-1]), index, 0))
         ties = jnp.where(index < sample.n, index - starts + 1, 0)
@@ -96,29 +131,34 @@ def _of_location(sample: Sample) -> Likelihood:
             (points >= support.low) & (points < support.high),
             (points > support.low) & (points <= support.high),
         )
-        pole = (jnp.stack(sides) * ties * law.powers.T[..., None]).min()
+        pole = jnp.where(jnp.stack(sides), ties * law.powers.T[..., None], 0.0).min()
     return Likelihood(
-        _summed(sample, x, law.log_at),
-        jnp.append(points, bumps),
-        is_rough,
+        _summed(sample, x, _location_term(law)),
+        x[(lax.stop_gradient(sample.n).astype(int) - 1) // 2] - law.centre,
+        jnp.append(points, others),
+        jnp.where(count > 0, 0.0, finest),
         support,
         law.scale,
         pole,
+        (count > 2) | (spike < jnp.inf),
+        spike,
+        law.merged(x) if isinstance(sample.family, Location) else np.zeros(0),
     )
 
 
 def _of_uniform_scale(sample: Sample) -> Likelihood:
     top = sample.data[-1]
 
-    def log(theta: Split) -> Array:
+    def log(theta: Split, _: Array) -> Array:
         return jnp.where(
             theta.minus(top) >= 0, -sample.n * jnp.log1p(theta.minus(top) / top), -jnp.inf
         )
 
     return Likelihood(
         log,
+        top,
         top[None],
-        True,
+        0.0,
         Window(jnp.where(sample.data[0] > 0, top, jnp.inf), jnp.inf),
         top / sample.n,
     )
@@ -139,33 +179,36 @@ def _of_jumping(sample: Sample) -> Likelihood:
         bound = jnp.where(is_end, points[end, end], jnp.nan)
         low = jnp.where((side * speeds[end] > 0) & (bound > low), bound, low)
         high = jnp.where((side * speeds[end] < 0) & (bound < high), bound, high)
-    log = _summed(sample, x, lambda x, theta: family.log_density(x, theta.value))
-    return Likelihood(log, points.ravel(), True, Window(low, high), scale)
+    log = _summed(sample, x, lambda x, theta, _: family.log_density(x, theta.value))
+    return Likelihood(log, middle, points.ravel(), 0.0, Window(low, high), scale)
 
 
 def _of_statistic(sample: Sample) -> Likelihood:
     family = sample.family
-    kernel = family.likelihood_near_peak(sample.n, Split(family.summary(sample.data[0], sample.n)))
+    statistic = Split(*sample.data)
+    kernel = family.likelihood_near_peak(sample.n, statistic)
     mode, width = lax.stop_gradient(kernel.mode_and_width())
-    return Likelihood(
-        lambda theta: kernel.ratio(theta).to_log(),
-        mode + width * _SPREADS,
-        False,
-        Window(*family.space[:2]),
-        width,
-    )
+
+    def log(theta: Split, pivot: Array) -> Array:
+        pivot = jnp.where(family.space.interior.contains(pivot), pivot, kernel.pivot)
+        return family.likelihood(pivot, sample.n, statistic).ratio(theta).to_log()
+
+    points = mode + width * _SPREADS
+    return Likelihood(log, kernel.pivot, points, np.inf, Window(*family.space[:2]), width)
 
 
 def _of_tally(sample: Sample) -> Likelihood:
     family, counts = sample.family, sample.data
     points = family.space.spread(np.linspace(0, 1, 65))
 
-    def log(theta: Split) -> Array:
+    def log(theta: Split, _: Array) -> Array:
         return jnp.where(counts > 0, counts * jnp.log(family.probabilities(theta.value)), 0.0).sum(
             axis=-1
         )
 
-    return Likelihood(log, points, False, Window(*family.space[:2]), np.inf)
+    low, high = family.space[:2]
+    scale = high - low if high - low < np.inf else 1.0
+    return Likelihood(log, points[32], points, np.inf, Window(low, high), scale)
 
 
 _KINDS: dict[type, Callable[[Sample], Likelihood]] = {
@@ -183,7 +226,7 @@ def as_family(family: Any) -> Any:
             "family must be one whose theta is a number, such as families.Cauchy(), "
             f"but it is {family!r:.80}"
         )
-    return family
+    return surveyed(family)
 
 
 def likelihood_of(sample: Sample) -> Likelihood:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxpost._arrays import ArrayLike
 from jaxpost.estimators._averages import Average, Estimate
 from jaxpost.estimators._jump_process import Jumps
+from jaxpost.estimators._likelihood import as_family
 from jaxpost.estimators._process import AbstractProcess, Gaussian, Path
 from jaxpost.estimators._sampling import generator
 from jaxpost.estimators._singular_processes import (
@@ -111,6 +112,7 @@ def limit(family: AbstractModel, theta: ArrayLike) -> Limit:
     >>> print(f"{limit(families.TwoLevel(1.5, 0.5), 0.5).second_moment():.4f}")
     16.5826
     """
+    family = as_family(family)
     rate = rate_of_singularities(singularities(family, theta))
     return Limit(
         _process(rate) if rate.deciding else Gaussian(float(fisher_information(family, theta))),

@@ -14,11 +14,11 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.estimators._likelihood import Likelihood
 from jaxpost.numerics import Split
 from jaxpost.priors import Window
 
 _PROBES = np.linspace(0, 1, 16)
+_SPIKY_RUNS = 256  # With some thousands of points or fewer, every one of them is then probed.
 
 
 class Run(NamedTuple):
@@ -39,17 +39,18 @@ class Terrain(NamedTuple):
     """Distinct and sorted up to the index `last`."""
     last: Array
     scale: Array
+    """A probe lies within this of its edge, so that it sees a peak there."""
+    is_spiky: Array
 
     @staticmethod
     def of(
-        log: Callable[[Split], Array], likelihood: Likelihood, points: Array, support: Window
+        log: Callable[[Split], Array], points: Array, support: Window, scale: Array, is_spiky: Array
     ) -> "Terrain":
-        (low, high), points = support, jnp.append(likelihood.points, points)
+        low, high = support
         points = jnp.sort(jnp.where((points > low) & (points < high), points, high))
         points = jnp.sort(jnp.where(points == jnp.append(points[1:], high), high, points))
-        return Terrain(
-            log, jnp.hstack([low, points, high]), (points < high).sum() + 1, likelihood.scale
-        )
+        edges = jnp.hstack([low, points, high])
+        return Terrain(log, edges, (points < high).sum() + 1, scale, is_spiky)
 
     def probes(self, first: Array, last: Array) -> tuple[Array, Split, Array]:
         """Indices of edges from `first` to `last`, points just inside them, and the logs there."""
@@ -69,7 +70,7 @@ class Terrain(NamedTuple):
         )
 
     def summit(self) -> tuple[Array, Array]:
-        """The index of an edge that is near a peak, and a point beside it."""
+        """The index of a gap that is near a peak, and the place of one of its ends."""
 
         def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
             first, last = state[:2]
@@ -80,7 +81,7 @@ class Terrain(NamedTuple):
                 around[0],
                 jnp.where(is_fine, around[0], around[1]),
                 index[best],
-                places.value[best],
+                places.origin[best],
             )
 
         zero = jnp.zeros((), int)
@@ -92,6 +93,9 @@ class Terrain(NamedTuple):
     def walk(self, start: Array, visit: Callable[[Any, Run], tuple[Array, Any]], found: Any) -> Any:
         """`visit` says whether it has dealt with a run, as it must with a single gap."""
         edges = self.edges
+        longest = jnp.where(
+            self.is_spiky, jnp.maximum(len(_PROBES) - 1, self.last // _SPIKY_RUNS), self.last
+        )
 
         def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
             place, direction, stride, found = state
@@ -101,7 +105,9 @@ class Terrain(NamedTuple):
                 self.last - jnp.isinf(edges[self.last]) * (place < self.last - 1),
             )
             onward = jnp.clip(
-                place + direction * jnp.where(jnp.isinf(edges[place]), 1, stride), *ends
+                place
+                + direction * jnp.where(jnp.isinf(edges[place]), 1, jnp.minimum(stride, longest)),
+                *ends,
             )
             first, last = jnp.minimum(place, onward), jnp.maximum(place, onward)
             logs = self.probes(first, last)[2]

@@ -24,12 +24,18 @@ _FARTHEST = 1e9  # In scales.
 def _maximum(sample: Sample, order: int) -> Array:
     """It is ∞ if the likelihood is unbounded, and NaN if it is 0 throughout."""
     likelihood = likelihood_of(sample)
-    terrain = Terrain.of(likelihood.log, likelihood, np.zeros(0), likelihood.support)
+    pivot = lax.stop_gradient(jnp.clip(likelihood.centre, *likelihood.support))
+
+    def log(theta: Split) -> Array:
+        return likelihood.log(theta, pivot)
+
+    finest = jnp.minimum(likelihood.scale, likelihood.spike)
+    terrain = Terrain.of(log, likelihood.points, likelihood.support, finest, likelihood.is_spiky)
     start, centre = terrain.summit()
-    reach = _FARTHEST * jnp.minimum(terrain.scale, 1 + jnp.abs(centre))
+    reach = _FARTHEST * likelihood.scale
 
     def score(theta: Array) -> Array:
-        return slope(lambda theta: likelihood.log(Split(theta)), theta)
+        return slope(lambda theta: log(Split(theta)), theta)
 
     def climb(run: Run) -> tuple[Array, Array]:
         """The height and the place of the best point in one gap. Its ends count by their limits."""
@@ -40,7 +46,7 @@ def _maximum(sample: Sample, order: int) -> Array:
         )
         offsets = jnp.append(nudge, (high - low) * _FROM_EACH_END)
         grid = lax.stop_gradient(jnp.sort(jnp.append(low + offsets, high - offsets[:-1])))
-        logs = jnp.nan_to_num(likelihood.log(Split(grid)), nan=-jnp.inf, neginf=-jnp.inf)
+        logs = jnp.nan_to_num(log(Split(grid)), nan=-jnp.inf, neginf=-jnp.inf)
         best, scores = logs.argmax(), score(grid)
         around = jnp.clip(
             best + jnp.where(scores[best] > 0, np.array([0, 1]), np.array([-1, 0])),
@@ -58,8 +64,13 @@ def _maximum(sample: Sample, order: int) -> Array:
             (scores == 0).all(), low / 2 + high / 2, jnp.where(scores[best] > 0, run.high, run.low)
         )
         place = lax.cond(is_inner, root, lambda: end)
-        height = jnp.where(is_inner, likelihood.log(Split(place[None]))[0], logs[best])
-        return lax.stop_gradient(height + 1e-9 * (scores == 0).all()), place
+        # A spike at an end may be narrower than the floats there, and so lie between the nodes.
+        places = jnp.stack([place, low, high])
+        heights = log(Split(places, finest * np.array([0, 1e-6, -1e-6])))
+        height = jnp.where(is_inner, heights[0], logs[best]) + 1e-9 * (scores == 0).all()
+        is_hidden = (likelihood.spike < nudge) & (heights > -jnp.inf)
+        heights = jnp.where(is_hidden, heights, -jnp.inf).at[0].set(height)
+        return lax.stop_gradient(heights.max()), places[heights.argmax()]
 
     def visit(found: tuple[Array, Array], run: Run) -> tuple[Array, tuple[Array, Array]]:
         is_faint = (run.ceiling < found[0] - _DEPTH) & (run.high - run.low < jnp.inf)

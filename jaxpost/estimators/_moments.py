@@ -1,7 +1,6 @@
 """The mass, the mean and the variance of one posterior, for any family and prior."""
 
 import enum
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.estimators._belief import Belief
-from jaxpost.estimators._likelihood import Likelihood, Sample, likelihood_of
+from jaxpost.estimators._likelihood import Sample
 from jaxpost.estimators._march import Run, Terrain
+from jaxpost.estimators._target import MINUTE, Target
 from jaxpost.numerics import (
     GAUSS,
     TANH_SINH,
@@ -22,10 +21,17 @@ from jaxpost.numerics import (
     Split,
     integrate_interval,
 )
+from jaxpost.priors import Window
 
-_NEGLIGIBLE = 40.0
+_NEGLIGIBLE = 36.0
 _ORDERS = np.arange(3)[:, None]
 _FAR_LOGS = np.array([240.0, 300.0])
+_MOST_PASSES, _MOST_SPANS = 6, 4
+_LEAST_SPAN = 1e-140  # Its square must be a float.
+# A log of this size is rounded by 2e-8, which averages down to about 1e-9 over the nodes.
+_LARGEST_LOG = 2e8
+_RECENTRED_LOG = 1e4  # Above this, a pass from a nearer pivot may gain digits that matter.
+_LOG_EACH = 10.0  # What an ordinary observation may add to the log, from any pivot.
 
 
 class Status(enum.IntEnum):
@@ -37,20 +43,8 @@ class Status(enum.IntEnum):
     IMPROPER = -1
     IMPOSSIBLE = -2
     FAILED = -3
-
-
-def log_posterior(likelihood: Likelihood, belief: Belief) -> Callable[[Split], Array]:
-    """Up to a constant."""
-
-    def log(theta: Split) -> Array:
-        data, prior = likelihood.log(theta), belief.log_near(theta)
-        # An honest formula may overflow far out, or meet a pole by rounding.
-        is_lost = (jnp.abs(theta.offset) > 1e9 * likelihood.scale) | (theta.value == theta.origin)
-        return jnp.where(
-            (data == -jnp.inf) | (is_lost & ~(data + prior < jnp.inf)), -jnp.inf, data + prior
-        )
-
-    return log
+    ROUNDED = -4
+    CROWDED = -5
 
 
 def _highest_order(terrain: Terrain, centre: Array) -> Array:
@@ -63,121 +57,183 @@ def _highest_order(terrain: Terrain, centre: Array) -> Array:
     )
 
 
+def _holds(run: Run, points: Array) -> Array:
+    return ((points >= run.low) & (points <= run.high)).any()
+
+
 class _Integral(NamedTuple):
-    """Of the posterior times 1, d and d², where d is the distance from `centre` in units."""
+    """Of the posterior times 1, d and d², where d is the distance from `centre`."""
 
     terrain: Terrain
-    is_rough: bool
+    finest: Array
+    spike: Array
     prior_points: Array
+    prior_spikes: Array
     centre: Array
-    unit: Array
     order: Array
     tolerance: Array
 
     def powers(self, theta: Split) -> Array:
-        shift = theta.minus(self.centre) / self.unit
+        shift = theta.minus(self.centre)
         return jnp.stack([jnp.ones_like(shift), shift, shift * shift]) * (self.order >= _ORDERS)
 
     def reach(self, low: Array, high: Array) -> Array:
-        """About d at the farther finite end."""
-        ends = jnp.abs(jnp.stack([low, high]) - self.centre) / self.unit
-        return lax.stop_gradient(1 + jnp.where(ends < jnp.inf, ends, 0.0).max())
+        """|d| at the farther finite end."""
+        ends = jnp.abs(jnp.stack([low, high]) - self.centre)
+        return lax.stop_gradient(jnp.where(ends < jnp.inf, ends, 0.0).max())
 
-    def by_panels(self, run: Run) -> Scaled:
+    def log_worth(self, total: Scaled, run: Run) -> Array:
+        """Of the mass in a run that would count as much as the total, in some one moment."""
+        mass, _, second = total.factor
+        reach = self.reach(run.low, run.high)
+        least = jnp.where(self.order == 2, second / reach / reach, mass / (1 + reach) ** 2)
+        return lax.stop_gradient(total.log + jnp.log(jnp.fmin(mass, least)))
+
+    def by_panels(self, total: Scaled, run: Run) -> Scaled:
+        """The total, with one gap added."""
         terrain, order = self.terrain, self.order
-        span = self.reach(terrain.edges[1], terrain.edges[terrain.last - 1])
+        may_be_narrow = (order == 2) & (terrain.is_spiky | _holds(run, self.prior_points))
 
-        def integrand(node: Node) -> Scaled:
-            # Beyond all the points the highest moment steers, so that its tail is followed.
-            terms = self.powers(node.from_end)
-            size = lax.stop_gradient(1 + jnp.abs(terms[order.astype(int)]) / span**order)
-            logs = terrain.log(node.from_end) + jnp.log(size)
-            return Scaled(logs, jnp.vstack([size, terms]) / size)
+        def attempt(state: tuple[Array, Array, Scaled]) -> tuple[Array, Array, Scaled]:
+            left, span, _ = state
 
-        domain = Domain(run.low, run.high, self.centre, self.unit)
-        found = integrate_interval(integrand, domain, tolerance=self.tolerance + 1e-11, channels=4)
-        return Scaled(found.log, found.factor[1:])
+            def integrand(node: Node) -> Scaled:
+                # Beyond the span the highest moment steers, so that its tail is followed.
+                terms = self.powers(node.point)
+                size = lax.stop_gradient(span**order + jnp.abs(terms[order.astype(int)]))
+                logs = terrain.log(node.point) + jnp.log(size)
+                return Scaled(logs, jnp.vstack([size, terms]) / size)
 
-    def by_rule(self, rule: FixedRule, run: Run, known: Array) -> tuple[Scaled, Array]:
-        """With whether the error is negligible beside the log of the mass that is `known`."""
+            domain, tolerance = Domain(run.low, run.high, self.centre, 1.0), self.tolerance + 1e-11
+            found = integrate_interval(integrand, domain, tolerance=tolerance, channels=4)
+            size = lax.stop_gradient(jnp.where(found.factor[1] > 0, found.factor[1], 1.0))
+            both = total.plus(Scaled(found.log + jnp.log(size), found.factor[1:] / size))
+            # A spike can hold nearly all the mass, and its faint surroundings all the variance.
+            mass, _, second = lax.stop_gradient(both.factor)
+            is_coarse = may_be_narrow & (found[0].to_log() > both[2].to_log() + np.log(100))
+            spread = jnp.maximum(jnp.sqrt(second / mass), _LEAST_SPAN)
+            return jnp.where(is_coarse, left - 1, 0), spread, both
+
+        span = 1 + self.reach(terrain.edges[1], terrain.edges[terrain.last - 1])
+        first = jnp.array(_MOST_SPANS), span, total
+        return lax.while_loop(lambda state: state[0] > 0, attempt, first)[2]
+
+    def by_rule(self, rule: FixedRule, total: Scaled, run: Run) -> tuple[Scaled, Array]:
+        """With whether the error is negligible, once this is added to the total."""
         length, nodes = run.high - run.low, rule.nodes(run.low, run.high)
         logs = self.terrain.log(nodes)
         top, size = lax.stop_gradient((logs.max(), length))
         values = Scaled(logs).relative_to(top)
         sums = length / size * (self.powers(nodes) * values) @ rule.weights
-        others = jnp.exp(known - top) / size / self.reach(run.low, run.high) ** 2
-        allowed = 100 * self.tolerance * jnp.maximum(sums[0], others)
-        is_fine = (jnp.abs(rule.checks @ values).max() < allowed) & (run.top < top + 1)
-        return Scaled(top + jnp.log(size), sums), is_fine & jnp.isfinite(top) & (length < jnp.inf)
+        area = Scaled(top + jnp.log(size), sums)
+        allowed = 100 * self.tolerance * jnp.exp(self.log_worth(total.plus(area), run) - area.log)
+        is_seen = run.top < logs[abs(rule.shares) > MINUTE].max() + 1
+        is_fine = (jnp.abs(rule.checks @ values).max() < allowed) & is_seen
+        return area, is_fine & jnp.isfinite(top) & (length < jnp.inf)
 
     def visit(self, total: Scaled, run: Run) -> tuple[Array, Scaled]:
-        length, known = run.high - run.low, lax.stop_gradient(total[0].to_log())
+        length = run.high - run.low
         # The prior may change on any scale beside one of its points, and Gauss's nodes miss that.
-        has_point = ((self.prior_points >= run.low) & (self.prior_points <= run.high)).any()
-        is_plain = (length < jnp.inf) & ~has_point
-        area, is_resolved = self.by_rule(GAUSS, run, known)
+        is_plain = (length < jnp.inf) & ~_holds(run, self.prior_points)
+        area, is_resolved = self.by_rule(GAUSS, total, run)
         most = jnp.maximum(run.ceiling + jnp.log(length), area.log)
-        is_faint = is_plain & (
-            most + 2 * jnp.log(self.reach(run.low, run.high)) <= known - _NEGLIGIBLE
-        )
-        is_resolved &= is_plain & (run.is_single | (not self.is_rough))
+        is_faint = is_plain & (most <= self.log_worth(total, run) - _NEGLIGIBLE)
+        is_faint |= jnp.isnan(total.log)  # One failure settles it, and each takes long.
+        is_resolved &= is_plain & (run.is_single | (length < 4 * self.finest))
+        is_resolved &= length < 20 * self.spike  # Or a low one lies outside the outermost nodes.
 
         def one_gap() -> Scaled:
-            area, is_fine = self.by_rule(TANH_SINH, run, known)
-            return total.plus(lax.cond(is_fine, lambda: area, lambda: self.by_panels(run)))
+            area, is_fine = self.by_rule(TANH_SINH, total, run)
+            is_fine &= ~_holds(run, self.prior_spikes)
+            return lax.cond(is_fine, lambda: total.plus(area), lambda: self.by_panels(total, run))
 
         case = jnp.select([is_faint, is_resolved, run.is_single], [0, 1, 2], 0)
         branches = lambda: total, lambda: total.plus(area), one_gap
         return is_faint | is_resolved | run.is_single, lax.switch(case, branches)
 
 
+class _Pass(NamedTuple):
+    count: Array
+    centre: Array
+    """In units. It is also the pivot."""
+    total: Scaled
+    mean: Array
+    is_final: Array
+
+
 def moments(sample: Sample, _order: int = 0) -> Array:
-    """The log of the mass, the mean, the variance and the `Status`."""
-    likelihood, belief = likelihood_of(sample), Belief.of(sample.family, sample.prior)
-    support, has_density = likelihood.support.meet(belief.support), not sample.prior.is_discrete
-    terrain = Terrain.of(log_posterior(likelihood, belief), likelihood, belief.points, support)
+    """The log of the mass, the mean, the variance, the `Status`, and the pivot of that log.
+
+    The variance is NaN if rounding has taken it, but not the mean.
+    """
+    target = Target.of(sample)
+    likelihood, belief, has_density = target.likelihood, target.belief, not sample.prior.is_discrete
+    unit = target.unit if has_density else jnp.nan_to_num(target.unit, nan=1.0)
+    support, prior_points = Window(*(end / unit for end in target.support)), belief.points / unit
+    pivot = lax.stop_gradient(jnp.clip(likelihood.centre, *target.support))
+    points = jnp.append(likelihood.points / unit, prior_points)
+    log, spike = target.in_units(pivot), likelihood.spike / unit
+    terrain = Terrain.of(log, points, support, jnp.minimum(spike, 1.0), likelihood.is_spiky)
+    marks = likelihood.finest / unit, spike, prior_points, target.prior_spikes(pivot) / unit
     start, summit = terrain.summit()
     order = _highest_order(terrain, summit) if has_density else jnp.array(2.0)
-    unit = lax.stop_gradient(jnp.minimum(terrain.scale, 1 + abs(summit)))
-    tolerance = 1e-12 + 4 * EPSILON * lax.stop_gradient(sample.n) * likelihood.is_rough
+    tolerance = 1e-12 + 4 * EPSILON * lax.stop_gradient(sample.n) * (likelihood.finest == 0)
     is_improper = (order < 0) | ((likelihood.pole <= -1 + 1e-6) & has_density)
     nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(3))
 
     def about(centre: Array) -> Scaled:
-        integral = _Integral(
-            terrain, likelihood.is_rough, belief.points, centre, unit, order, tolerance
-        )
-        total, is_open = nothing, (support.low < support.high) & ~is_improper
+        here = terrain._replace(log=target.in_units(centre * unit))
+        integral = _Integral(here, *marks, centre, order, tolerance)
+        total, is_open = nothing, (support.low < support.high) & ~is_improper & belief.is_whole
         if has_density:
             total = lax.cond(
-                is_open, lambda: terrain.walk(start, integral.visit, nothing), lambda: nothing
+                is_open, lambda: here.walk(start, integral.visit, nothing), lambda: nothing
             )
         if len(belief.atoms):
-            logs = likelihood.log(Split(belief.atoms)) + belief.log_weights
+            logs = likelihood.log(Split(belief.atoms), centre * unit) + belief.log_weights
             top = lax.stop_gradient(logs.max())
-            sums = integral.powers(Split(belief.atoms)) @ Scaled(logs).relative_to(top)
-            total = total.plus(Scaled(top, sums))
+            sums = integral.powers(Split(belief.atoms / unit)) @ Scaled(logs).relative_to(top)
+            total = total.plus(Scaled(top - jnp.log(unit), sums))
         return total
 
-    # If the summit proves far from the mean, the variance cancels, and a second pass starts there.
-    def one_pass(state: tuple[Array, Array, Array, Scaled]) -> tuple[Array, Array, Array, Scaled]:
-        passes, _, centre, _ = state
-        total = about(centre)
-        mass, first, second = lax.stop_gradient(total.factor)
+    # If the centre proves far from the mean, the variance cancels and the logs may be large. Then
+    # another pass starts from the mean, for as long as that helps.
+    def one_pass(last: _Pass) -> _Pass:
+        centre, total = last.mean, about(last.mean)
+        log, (mass, first, second) = lax.stop_gradient((total.log, total.factor))
         cancels = (order == 2) & (second * mass < (1 + 1e-4) * first * first)
-        return jnp.where(cancels, passes + 1, 2), centre, centre + unit * first / mass, total
+        is_large = jnp.abs(log) > _RECENTRED_LOG + _LOG_EACH * lax.stop_gradient(sample.n)
+        is_moved = (first * first > 1e-2 * second * mass) & (centre + first / mass != centre)
+        is_final = ~((cancels | is_large) & is_moved) | (last.count + 1 == _MOST_PASSES)
+        return _Pass(last.count + 1, centre, total, centre + first / mass, is_final)
 
-    state = jnp.array(0), summit, summit, nothing
-    _, centre, _, total = lax.while_loop(lambda state: state[0] < 2, one_pass, state)
+    last = _Pass(jnp.array(0), summit, nothing, summit, jnp.array(False))
+    _, centre, total, _, _ = lax.while_loop(lambda last: ~last.is_final, one_pass, last)
     mass, first, second = total.factor
-    status = jnp.select(
-        [
-            is_improper | (total.log == jnp.inf),
-            total.log == -jnp.inf,
-            ~(mass > 0) | jnp.isnan(total.log),
-        ],
-        [Status.IMPROPER.value, Status.IMPOSSIBLE.value, Status.FAILED.value],
-        order,
-    )
-    mean, variance = centre + unit * first / mass, unit**2 * (second / mass - (first / mass) ** 2)
-    return jnp.stack([total[0].to_log(), mean, jnp.maximum(variance, 0.0), status])
+    mean, variance = centre + first / mass, jnp.maximum(second / mass - (first / mass) ** 2, 0.0)
+
+    spread = jnp.where(order == 2, jnp.sqrt(variance), 1.0)
+    size = jnp.abs(total.log) if has_density else jnp.where(variance > 0, jnp.abs(total.log), 0.0)
+    if target.conjugate is not None:
+        # In the prior's far tail, its steep log and the data's cancel across the posterior.
+        ends = Split(centre * unit, (first / mass + spread * np.array([-0.1, 0.1])) * unit)
+        fall = 5 * jnp.abs(jnp.diff(target.log_prior(centre * unit)(ends))[0])
+        size += jnp.where(fall < jnp.inf, fall, 0.0)
+    is_rounded = size > _LARGEST_LOG
+    # The spacing of floats at the mean may still be wider than its error.
+    has_mean = ~is_rounded | ((size * spread < jnp.abs(mean)) & (size * EPSILON < 1e-2))
+    is_lost = (jnp.abs(likelihood.merged / unit - mean) < 1e3 * (1 + spread)).any()
+    has_mean &= ~(is_lost & has_density)
+    is_rounded |= (order == 2) & has_density & (variance < 1e-6 * second / mass)
+    faults = [
+        (jnp.logical_not(belief.is_whole), Status.CROWDED),
+        (jnp.isnan(unit), Status.ROUNDED),
+        (is_improper | (total.log == jnp.inf), Status.IMPROPER),
+        (total.log == -jnp.inf, Status.IMPOSSIBLE),
+        (~(mass > 0) | jnp.isnan(total.log), Status.FAILED),
+        (~has_mean, Status.ROUNDED),
+    ]
+    status = jnp.select([x for x, _ in faults], [x.value for _, x in faults], order)
+    log_mass = total[0].to_log() + jnp.log(unit) + jnp.where(size > _LARGEST_LOG, jnp.nan, 0.0)
+    variance = variance * unit * unit + jnp.where(is_rounded, jnp.nan, 0.0)
+    return jnp.stack([log_mass, mean * unit, variance, status, centre * unit])

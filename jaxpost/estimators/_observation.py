@@ -19,14 +19,20 @@ Integrand: TypeAlias = Callable[[LogDensity], Scaled]
 """As for `integrate`, with channels."""
 
 
+# A share of the way from one feature to the next that no round step moves a point onto.
+_BORDER = 0.5381966011250105
+
+
 def _on_line(
     at: Callable[[Split], Scaled],
     cuts: Array,
     bulk: tuple[Array, Array],
     channels: int,
     tolerance: Array,
+    ends: tuple[Array, Array] = (-np.inf, np.inf),
 ) -> Scaled:
-    edges = jnp.hstack([-jnp.inf, jnp.sort(cuts), jnp.inf])
+    low, high = ends
+    edges = jnp.hstack([low, jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high)), high])
 
     def add(i: Array, total: Scaled) -> Scaled:
         def piece() -> Scaled:
@@ -38,22 +44,37 @@ def _on_line(
         return total.plus(lax.cond(edges[i] < edges[i + 1], piece, lambda: nothing))
 
     nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
-    return lax.fori_loop(0, len(edges) - 1, add, nothing)
+    return lax.fori_loop(0, (edges < high).sum(), add, nothing)
 
 
-def _raw(
-    family: Any, theta: Array, steps: Array, f: Integrand, channels: int, tolerance: Array
+def _of_location(
+    family: AbstractLocation,
+    theta: Array,
+    steps: Array,
+    f: Integrand,
+    channels: int,
+    tolerance: Array,
 ) -> Scaled:
-    if isinstance(family, AbstractLocation):
-        law = ErrorLaw.of(family)
+    """The line is shared among the error's features, and each part is measured from its own.
 
-        def shift(step: Array) -> Array:
-            return jnp.log1p(step / theta) if isinstance(family, UniformScale) else step
+    So a step that is too small to be added to a point still moves it.
+    """
+    law = ErrorLaw.of(family)
+    frames = law.points if len(law.points) else jnp.full(1, jnp.nan)
+    borders = frames[:-1] + _BORDER * jnp.diff(frames)
+    borders = jnp.hstack([-jnp.inf, jnp.where(borders == borders, borders, jnp.inf), jnp.inf])
+    marks = jnp.hstack([law.points, family.landmarks(), law.centre])
+
+    def shift(step: Array) -> Array:
+        return jnp.log1p(step / theta) if isinstance(family, UniformScale) else step
+
+    def add(i: Array, total: Scaled) -> Scaled:
+        frame = jnp.nan_to_num(frames[i])
 
         def at(z: Split) -> Scaled:
             # By symmetry the error is −shift − (−z), in which the cuts are exact.
             def log_density(step: Array) -> Array:
-                logs = law.log_at(-shift(step), Split(-z.origin, -z.offset))
+                logs = law.log_at(-shift(step), Split(-z.origin, -z.offset), frame)
                 return jnp.where(
                     (jnp.abs(z.offset) > 1e2 * law.scale) & ~(logs > -1e14), -jnp.inf, logs
                 )
@@ -63,9 +84,19 @@ def _raw(
             log_x = jnp.log(theta) + z.value
             return f(lambda step: log_density(step) - log_x) * Scaled(log_x)
 
-        marks = law.points if len(law.points) else jnp.reshape(law.centre, 1)
-        cuts = (marks[:, None] + shift(jnp.append(0.0, steps))).ravel()
-        return _on_line(at, cuts, (law.centre, law.scale), channels, tolerance)
+        cuts = ((marks - frame)[:, None] + shift(jnp.append(0.0, steps))).ravel()
+        bulk, ends = (law.centre - frame, law.scale), (borders[i] - frame, borders[i + 1] - frame)
+        return total.plus(_on_line(at, cuts, bulk, channels, tolerance, ends))
+
+    nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
+    return lax.fori_loop(0, (borders < jnp.inf).sum(), add, nothing)
+
+
+def _raw(
+    family: Any, theta: Array, steps: Array, f: Integrand, channels: int, tolerance: Array
+) -> Scaled:
+    if isinstance(family, AbstractLocation):
+        return _of_location(family, theta, steps, f, channels, tolerance)
 
     if isinstance(family, AbstractJumping):
         cuts = jnp.hstack([jump for step in (0.0, *steps) for jump in family.jumps(theta + step)])

@@ -28,10 +28,11 @@ from jaxpost._leaves import (
 )
 from jaxpost._validation import Requirement, enforce, show_index
 from jaxpost.estimators import _tuned
-from jaxpost.estimators._belief import Belief
-from jaxpost.estimators._likelihood import Sample, as_family, likelihood_of
+from jaxpost.estimators._centring import is_shift
+from jaxpost.estimators._likelihood import Sample, as_family, statistic_of
 from jaxpost.estimators._moments import Status, moments
 from jaxpost.estimators._singularities import settled_rate
+from jaxpost.estimators._target import Target
 from jaxpost.expectation import Cellwise, per_problem
 from jaxpost.numerics import Split
 from jaxpost.priors import AbstractPrior, as_scalar_prior, nearest_atom
@@ -39,12 +40,18 @@ from jaxpost.priors import AbstractPrior, as_scalar_prior, nearest_atom
 MAX_N = 10**6
 _PAGE = 2**19  # Of observations.
 _TUNED = {families.Cauchy: _tuned.cauchy, families.Laplace: _tuned.laplace}
+MOMENTS = Cellwise(moments, (5,))
 _HEAVY = "the posterior's tails are too heavy for so few observations"
 _CAUSES = {
     Status.IMPOSSIBLE: "the data are impossible for every theta that the prior allows",
     Status.IMPROPER: "the posterior is improper: its tails are heavy, or tied data meet at a pole",
     Status.FAILED: "the posterior has no value: a log density is NaN, where outside its support "
-    "it must be -inf, or it has a singular point that is not listed, or a parameter is too extreme",
+    "it must be -inf, or it is too rough to integrate, or a parameter is too extreme",
+    Status.ROUNDED: "the posterior is lost in rounding: the data lie so far out that the log of "
+    "their density or the prior's is above 2e8 in size, or two features of their density lie "
+    "within one float of theta, or its scale is beyond 1e-250 to 1e170",
+    Status.CROWDED: "the prior's log_density has so many jumps, kinks or narrow bumps that not all "
+    "of them can be found",
     Status.MASS: f"the posterior mean does not exist: {_HEAVY}",
     Status.MEAN: f"the posterior variance is infinite: {_HEAVY}",
 }
@@ -56,11 +63,20 @@ class Data(eqx.Module):
     x: Array = vector_field()
 
 
+def _observations(x: ArrayLike) -> Array:
+    """True and False are read as 1 and 0."""
+    try:
+        array = np.asarray(x)
+    except (jax.errors.TracerArrayConversionError, ValueError):
+        return as_real("x", x)
+    return as_real("x", array.astype(float) if array.dtype.kind == "b" else x)
+
+
 def checked_data(family: Any, prior: Any, x: ArrayLike) -> tuple[Data, Array]:
     """With the mask of the samples that are valid."""
     require_x64()
     data = with_real_leaves(
-        Data(as_family(family), as_scalar_prior("prior", prior), as_real("x", x))
+        Data(as_family(family), as_scalar_prior("prior", prior), _observations(x))
     )
     family, prior, x = data.family, data.prior, data.x
     if x.ndim == 0 or not 0 < x.shape[-1] <= MAX_N:
@@ -104,12 +120,13 @@ class _Totals(eqx.Module):
     family: Any
     prior: Any
     n: Array
-    total: Array
+    origin: Array
+    offset: Array
 
 
 def _conjugate_summary(data: _Totals) -> tuple[Array, Array, Array]:
     family, n = data.family, data.n
-    u, measure = Split(family.summary(data.total, n)), data.prior.measure(family)
+    u, measure = Split(data.origin, data.offset), data.prior.measure(family)
 
     def posterior(likelihood: Any) -> Any:
         return likelihood.update(measure.slabs[0].law(likelihood)).posterior
@@ -124,21 +141,54 @@ def _conjugate_summary(data: _Totals) -> tuple[Array, Array, Array]:
 def summarise(data: Data) -> tuple[Array, Array, Array]:
     """The mean, the variance and the status."""
     if isinstance(data.family, families.AbstractFamily) and data.prior.is_conjugate(data.family):
-        n, total = np.array(float(data.x.shape[-1])), data.x.sum(axis=-1)
-        return elementwise(_conjugate_summary, _Totals(data.family, data.prior, n, total))
-    general, kernel = Cellwise(moments, (4,)), _TUNED.get(type(data.family))
+        n, statistic = np.array(float(data.x.shape[-1])), statistic_of(data.family, data.x)
+        return elementwise(_conjugate_summary, _Totals(data.family, data.prior, n, *statistic))
+    kernel = _TUNED.get(type(data.family))
     if kernel is None or is_traced(data) or not isinstance(data.prior, priors.Flat):
-        found = each_sample(general, data)[..., 1:]
-    else:
-        found = np.pad(
-            kernel(data.x.reshape(-1, data.x.shape[-1])),
-            ((0, 0), (0, 1)),
-            constant_values=Status.VARIANCE,
-        )
-        left = np.flatnonzero(np.isnan(found).any(axis=1))
-        found[left] = each_sample(general, data, left)[:, 1:]
-        found = found.reshape(*data.x.shape[:-1], 3)
+        data, origin = _centred(data)
+        found = each_sample(MOMENTS, data)
+        return found[..., 1] + origin, found[..., 2], found[..., 3]
+    found = np.pad(
+        kernel(data.x.reshape(-1, data.x.shape[-1])),
+        ((0, 0), (0, 1)),
+        constant_values=Status.VARIANCE,
+    )
+    left = np.flatnonzero(np.isnan(found).any(axis=1))
+    found[left] = each_sample(MOMENTS, data, left)[:, 1:4]
+    found = found.reshape(*data.x.shape[:-1], 3)
     return found[..., 0], found[..., 1], found[..., 2]
+
+
+def moves_with_data(family: Any, prior: Any) -> bool:
+    """Whether the estimate is Pitman's for a location family, so that a shift only shifts it."""
+    is_location = is_shift(family) and isinstance(family, families.AbstractLocation)
+    return is_location and isinstance(prior, priors.Flat)
+
+
+def _centred(data: Data) -> tuple[Data, Array]:
+    """Less their first value where that is exact, since x less a singular point is rounded."""
+    if not moves_with_data(data.family, data.prior):
+        return data, 0.0
+    x, xp = data.x, namespace(data.x)
+    first = jax.lax.stop_gradient(x[..., :1]) if is_traced(x) else x[..., :1]
+    origin = xp.where((abs(x - first) < abs(first) / 2).all(axis=-1, keepdims=True), first, 0.0)
+    return Data(data.family, data.prior, x - origin), origin[..., 0]
+
+
+def _is_held(data: Data, variance: Array, status: Array) -> Array:
+    """Where a variance that exists has survived rounding, overflow and underflow."""
+    name, is_free = "the posterior variance", status != Status.VARIANCE
+    has_atoms = bool(data.prior.listed_atoms().size)
+    kept = "keep its digits, which data so far out, or so far from 0 for their spread, rule out"
+    return enforce(
+        [
+            Requirement(name, variance, is_free | (variance == variance), kept),
+            Requirement(
+                name, variance, is_free | (variance > 0) | has_atoms, "be at least 2.3e-308"
+            ),
+            Requirement(name, variance, is_free | (variance < np.inf), "be at most 1.8e308"),
+        ]
+    )
 
 
 @broadcasting
@@ -176,9 +226,7 @@ def summary(
     data, valid = checked_data(family, prior, x)
     mean, variance, status = summarise(data)
     xp, valid = namespace(variance), valid & refuse(status, Status.MEAN)
-    is_shown = (variance > 0) | (status != Status.VARIANCE) | bool(data.prior.listed_atoms().size)
-    demand = "be at least 2.3e-308, so that its root can be found"
-    valid = valid & enforce([Requirement("the posterior variance", variance, is_shown, demand)])
+    valid = valid & _is_held(data, variance, status)
     return spoiled(mean, valid), spoiled(
         xp.where(status == Status.VARIANCE, xp.sqrt(variance), np.inf), valid
     )
@@ -191,34 +239,47 @@ def posterior_variance(
     """The variance of the posterior, with the arguments of `posterior_mean`."""
     data, valid = checked_data(family, prior, x)
     _, variance, status = summarise(data)
-    return spoiled(variance, valid & refuse(status, Status.VARIANCE))
+    valid = valid & refuse(status, Status.VARIANCE)
+    return spoiled(variance, valid & _is_held(data, variance, status))
 
 
 class _Query(eqx.Module):
     sample: Sample
+    pivot: Array
     origin: Array
     offset: Array
 
 
 def _log_joint(query: _Query, _: int) -> Array:
     sample, theta = query.sample, Split(query.origin[None], query.offset[None])
-    likelihood, belief = likelihood_of(sample), Belief.of(sample.family, sample.prior)
-    data, support = likelihood.log(theta)[0], likelihood.support.meet(belief.support)
+    target = Target.of(sample)
+    belief, support, data = (
+        target.belief,
+        target.support,
+        target.likelihood.log(theta, query.pivot)[0],
+    )
+    log_density = belief.log_density(theta.value)
+    if target.conjugate is not None:
+        log_density = target.log_prior(query.pivot)(theta)
     is_here = belief.atoms == nearest_atom(belief.atoms, theta.value)
     mass = jax.nn.logsumexp(jnp.append(jnp.where(is_here, belief.log_weights, -jnp.inf), -jnp.inf))
-    prior = jnp.where(is_here.any(), mass, belief.log_density(theta.value)[0])
+    prior = jnp.where(is_here.any(), mass, log_density[0])
     return jnp.where(support.contains(theta.value[0]) & (data > -jnp.inf), data + prior, -jnp.inf)
 
 
 def log_posterior_at(data: Data, theta: Split) -> tuple[Array, Array]:
     """With the batch's shape and then that of θ; and the status."""
-    found = each_sample(Cellwise(moments, (4,)), data)
+    found = each_sample(MOMENTS, data)
     origin, offset = map(as_real, ("theta", "theta"), theta)
     either = origin + offset
     sample = with_trailing_axes(Sample.of(data.family, data.prior, data.x), either.ndim)
-    logs = Cellwise(_log_joint)(_Query(sample, origin, offset))
+    logs = Cellwise(_log_joint)(_Query(sample, per_problem(found[..., 4], either), origin, offset))
+    log_mass, status = found[..., 0], found[..., 3]
+    status = namespace(status).where(
+        (log_mass != log_mass) & (status >= 0), Status.ROUNDED.value, status
+    )
     with np.errstate(invalid="ignore"):
-        return logs - per_problem(found[..., 0], either), found[..., 3]
+        return logs - per_problem(log_mass, either), status
 
 
 def density_at(family: Any, prior: Any, x: ArrayLike, theta: Split) -> jax.Array:
@@ -246,8 +307,8 @@ def rescaled_density(
     u: ArrayLike,
 ) -> jax.Array:
     """ηₙ(u) = pₙ(θ0 + u / φ(n)) / φ(n), for one θ0, with φ from `rate`."""
-    x, theta0 = as_real("x", x), as_real("theta0", theta0)
-    if theta0.ndim or broadcast_batch_shapes(as_family(family)):
+    family, x, theta0 = as_family(family), _observations(x), as_real("theta0", theta0)
+    if theta0.ndim or broadcast_batch_shapes(family):
         raise ValueError("rescaled_density takes one family and one theta0")
     factor = settled_rate(family, theta0).at(x.shape[-1] if x.ndim else 1)
     return density_at(family, prior, x, Split(theta0, as_real("u", u) / factor)) / factor

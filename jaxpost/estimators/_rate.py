@@ -1,21 +1,30 @@
-"""The rate φ(n), from the density alone, by the Hellinger distance."""
+"""The rate φ(n), from the density alone: by its singularities, or by the Hellinger distance."""
 
 import math
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, broadcasting, is_traced
-from jaxpost._leaves import with_trailing_axes
+from jaxpost._leaves import broadcast_batch_shapes, gathered, with_trailing_axes
 from jaxpost._validation import Requirement, enforce
 from jaxpost.estimators._conditions import squared_distances
-from jaxpost.estimators._singularities import Rate, checked_point
-from jaxpost.families import AbstractModel
+from jaxpost.estimators._singularities import (
+    Rate,
+    checked_point,
+    drifting_point,
+    rate_of_singularities,
+    singularities,
+)
+from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, Location
+from jaxpost.theory._fisher import raw_information
 
 _RATIO = 8.0  # Powers of two shift a float exactly.
 _STEPS = _RATIO ** -np.arange(1.0, 31.0)
 _WORST_ERROR = 0.03
 _MAX_N = 1e12
+_UNDETERMINED = math.nan, False, math.inf
 
 
 def _distances(family: Any, theta: Array, steps: Array) -> Array:
@@ -66,25 +75,46 @@ def _beta(steps: np.ndarray, distances: np.ndarray) -> tuple[float, float]:
     return float(betas[-1] + move), float(error) + 1e-3 * (betas[-1] > 1.5) + 1e-6
 
 
-def _rate(steps: np.ndarray, distances: np.ndarray) -> tuple[float, bool, float]:
-    beta, error = _beta(steps, distances)
-    if beta - 2 * error > 2:
-        return 0.5, False, 0.0
-    if not error < _WORST_ERROR:
-        return math.nan, False, math.inf
+def _by_distances(family: Any, theta: Array, room: Array) -> tuple[float, bool, float]:
+    """For a family that has neither Fisher information nor a singular point that explains why."""
+    steps = 2 ** np.floor(np.log2(room)) * _STEPS
+    distances, name = _distances(family, theta, steps), "the Hellinger distance"
+    enforce([Requirement(name, distances[0], distances[0] >= 0, "be computable")])
+    with np.errstate(all="ignore"):
+        beta, error = _beta(steps, distances)
+    if beta - 2 * error > 2 or not error < _WORST_ERROR:
+        return _UNDETERMINED
     # A jump gives 1 exactly, and a logarithm 2.
-    beta = round(beta) if abs(beta - round(beta)) <= 2 * error and beta > 0.5 else beta
-    return 1 / beta, beta == 2, error / beta**2
+    whole = round(beta) if abs(beta - round(beta)) <= 2 * error and beta > 0.5 else beta
+    return 1 / whole, whole == 2, (2 * error + abs(whole - beta)) / whole**2
+
+
+class _Case(eqx.Module):
+    family: Any
+    theta: Array
+
+
+def _rate(family: Any, theta: Array, room: Array, information: float) -> tuple[float, bool, float]:
+    if isinstance(family, AbstractLocation | AbstractJumping):
+        points = singularities(family, theta)
+        if drifting_point(points):
+            return _UNDETERMINED
+        found = rate_of_singularities(points)
+        if found.deciding or not isinstance(family, Location):
+            return found.exponent, found.log_factor, found.error
+        information = float(raw_information(family, theta))
+    return (0.5, False, 0.0) if 0 < information < np.inf else _by_distances(family, theta, room)
 
 
 @broadcasting
 def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
-    """The φ(n) at which estimates converge, from how the Hellinger distance falls with the step.
+    """The φ(n) at which estimates converge, which is one over the step that n observations detect.
 
     Returns
     -------
-    `.exponent` and `.log_factor`: φ(n) is n^exponent, times √(ln n) if `log_factor`. Where rounding
-    or slow convergence leaves it open, `.determined` is false and the exponent is NaN.
+    `.exponent` and `.log_factor`: φ(n) is n^exponent, times √(ln n) if `log_factor`; and `.error`
+    bounds the error of the exponent. Where φ(n) has another slowly varying factor, or rounding
+    leaves it open, `.determined` is false and the exponent is NaN.
 
     Examples
     --------
@@ -94,18 +124,22 @@ def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
     ([2.0, 1.0, 0.5, 0.5], [False, False, True, False])
     """
     family, theta, room = _concrete(family, theta)
-    steps = 2 ** np.floor(np.log2(room[..., None])) * _STEPS
-    distances = _distances(family, theta, steps)
-    enforce(
-        [
-            Requirement(
-                "the Hellinger distance", distances[..., 0], distances[..., 0] >= 0, "be computable"
-            )
-        ]
+    cases = _Case(family, theta)
+    shape, has_points = (
+        broadcast_batch_shapes(cases),
+        isinstance(family, AbstractLocation | AbstractJumping),
     )
-    with np.errstate(all="ignore"):
-        each = np.vectorize(_rate, (float, bool, float), signature="(k),(k)->(),(),()")
-        return Rate(*(x[()] for x in each(steps, distances)))
+    information = np.broadcast_to(np.nan if has_points else raw_information(family, theta), shape)
+    columns = np.full(shape, 0.5), np.zeros(shape, bool), np.zeros(shape)
+    for i in np.flatnonzero(~((information > 0) & (information < np.inf))):
+        case = gathered(cases, np.array(i))
+        found = _rate(
+            case.family, case.theta, np.broadcast_to(room, shape).flat[i], information.flat[i]
+        )
+        for column, value in zip(columns, found, strict=True):
+            column.flat[i] = value
+    exponent, log_factor, error = (column[()] for column in columns)
+    return Rate(exponent, log_factor, error)
 
 
 @broadcasting

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core
 
-from jaxpost import families, priors
+from jaxpost import families
 from jaxpost._arrays import Array, ArrayLike, as_key, broadcasting
 from jaxpost._leaves import broadcast_batch_shapes
-from jaxpost.estimators._averages import Average
+from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
+from jaxpost.estimators._centring import centred, check_spacing
 from jaxpost.estimators._moments import Status
-from jaxpost.estimators._posterior import MAX_N, checked_data, refuse, summarise
+from jaxpost.estimators._posterior import MAX_N, checked_data, moves_with_data, refuse, summarise
 from jaxpost.estimators._sampling import sampler
 from jaxpost.estimators._singularities import one_point
 from jaxpost.files import exact_number, whole_number
@@ -25,6 +26,7 @@ _PAGE = 2**20  # Of observations.
 _MAX_REPLICATES = 10**9
 # With fewer, the regression on the controls would make the standard error too small.
 _LEAST_TO_CONTROL = 1000
+_FEW = 10  # Observations for each power of the error, beyond which its loss has a variance.
 _SMOOTH = families.Cauchy, families.Logistic
 
 
@@ -56,6 +58,15 @@ def _controls(family: Any, z: Array, information: Array) -> tuple[Array, Array]:
     return bends.mean(axis=1) + information, z.shape[1] * scores.mean(axis=1) ** 2 - information
 
 
+def _has_power_tails(family: Any) -> bool:
+    """Whether the estimate from a few observations can have a tail that falls only as a power."""
+    if isinstance(family, families.AbstractLocation):
+        centre, scale = family.bulk()
+        near, far = family.log_shape(centre + scale * np.outer([1e10, 1e20], [-1, 1]))
+        return bool((far > near - 1e3).any())
+    return isinstance(family, families.Exponential)
+
+
 def _risk(
     key: Any,
     family: Any,
@@ -66,21 +77,29 @@ def _risk(
     p: float,
     is_reduced: bool,
 ) -> list[float]:
-    # Pitman's estimate moves with θ, so it is simulated at 0, where floats are finest.
-    is_pitman = isinstance(family, families.AbstractLocation) and isinstance(prior, priors.Flat)
-    is_pitman &= not isinstance(family, families.UniformScale)
-    theta, is_reduced = 0.0 if is_pitman else theta, is_reduced and is_pitman and p == 2
+    is_pitman, (prior, origin) = moves_with_data(family, prior), centred(family, prior, theta)
+    theta, is_reduced = theta - origin, is_reduced and is_pitman and p == 2
     is_controlled = is_reduced and isinstance(family, _SMOOTH) and replicates >= _LEAST_TO_CONTROL
     information = fisher_information(family, theta) if is_controlled else None
-    draw, losses, errors = sampler(family, theta), Average(), Average()
+    draw, losses, errors, tail = sampler(family, theta), Average(), Average(), Tail(replicates)
     for page, size in pages(key, n, replicates):
         x = draw(page, (size, n))
         mean, variance, status = summarise(checked_data(family, prior, x)[0])
         refuse(status.min(), Status.VARIANCE if is_pitman and p >= 2 else Status.MEAN)
         controls = _controls(family, x, information) if is_controlled else ()
-        losses.add(variance if is_reduced else abs(mean - theta) ** p, *controls)
+        values = variance if is_reduced else abs(mean - theta) ** p
+        losses.add(values, *controls)
         errors.add(mean - theta)
+        with np.errstate(divide="ignore"):
+            tail.add(np.log(values))
     loss, bias = losses.result(), errors.result()
+    check_spacing(family, theta, 0.1 * abs(loss) ** (1 / p) / replicates**0.25)
+    # Elsewhere the loss has every moment that matters, and a heavy look is only its slow decay.
+    if n <= _FEW * p and tail.index() > HEAVIEST_TAIL and _has_power_tails(family):
+        raise ValueError(
+            f"at n = {n} the loss has so heavy a tail that the risk or its standard error is "
+            "infinite; use a larger n, a smaller p or a prior with lighter tails"
+        )
     return [loss.value, loss.standard_error, bias.value, bias.standard_error]
 
 
@@ -107,6 +126,11 @@ def risk(
     reduce_variance
         For a location family, `Flat` and p = 2, average the posterior variance, which has the same
         mean as the squared error; and for Cauchy and logistic data, use control variates too.
+
+    Raises
+    ------
+    ValueError
+        If the losses show so heavy a tail that they have no variance.
     """
     (family, theta), prior, sizes = one_point(family, theta), one_prior(prior), np.array(n, object)
     replicates, power = (

@@ -29,6 +29,13 @@ def generator(key: Any) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.bits(as_key(key), (4,), np.uint32)))
 
 
+def in_chunks(f: Callable[..., Array], size: int, *arrays: np.ndarray) -> np.ndarray:
+    """A compiled function of flat arrays, always at one length, so that it compiles once."""
+    count = len(arrays[0])
+    padded = (np.resize(x, (max(-(-count // size), 1), size)) for x in arrays)
+    return np.concatenate([f(*chunk) for chunk in zip(*padded, strict=True)])[:count]
+
+
 @jax.jit
 def _log_density(family: Any, theta: Array, origin: Array, offset: Array) -> Array:
     if isinstance(family, AbstractJumping):
@@ -38,11 +45,6 @@ def _log_density(family: Any, theta: Array, origin: Array, offset: Array) -> Arr
             (origin + offset > 0) & ((origin - theta) + offset <= 0), -jax.numpy.log(theta), -np.inf
         )
     return ErrorLaw.of(family).log_at(-theta, Split(-origin, -offset))
-
-
-@jax.jit
-def _centre(family: AbstractLocation) -> Array:
-    return ErrorLaw.of(family).centre
 
 
 class Line(NamedTuple):
@@ -55,11 +57,10 @@ class Line(NamedTuple):
     def of(family: Any) -> "Line":
         return Line(family, log_mass(family) if isinstance(family, AbstractLocation) else 0.0)
 
-    def log_density(self, theta: float, origin: Array, offset: Array) -> np.ndarray:
-        parts = np.broadcast_arrays(origin, offset)
-        padded = (np.resize(x, (-(-x.size // _AT_ONCE), _AT_ONCE)) for x in parts)
-        logs = [_log_density(self.family, theta, *chunk) for chunk in zip(*padded, strict=True)]
-        return np.ravel(logs)[: parts[0].size].reshape(parts[0].shape) - self.log_area
+    def log_density(self, theta: Array, origin: Array, offset: Array) -> np.ndarray:
+        parts = np.broadcast_arrays(theta, origin, offset)
+        f = functools.partial(_log_density, self.family)
+        return in_chunks(f, _AT_ONCE, *map(np.ravel, parts)).reshape(parts[0].shape) - self.log_area
 
     def singular(self, theta: float) -> np.ndarray:
         if isinstance(self.family, AbstractJumping):
@@ -71,10 +72,10 @@ class Line(NamedTuple):
         )
 
     def cuts(self, theta: float) -> np.ndarray:
-        is_plain = isinstance(self.family, AbstractJumping | UniformScale)
-        return np.append(
-            self.singular(theta), [] if is_plain else theta + float(_centre(self.family))
-        )
+        if isinstance(self.family, AbstractJumping | UniformScale):
+            return self.singular(theta)
+        marks = np.append(self.family.landmarks(), self.family.bulk()[0])
+        return np.append(self.singular(theta), theta + marks[marks == marks])
 
 
 def sampler(family: Any, theta: float) -> Callable[[Array, tuple[int, ...]], np.ndarray]:
@@ -90,8 +91,10 @@ def sampler(family: Any, theta: float) -> Callable[[Array, tuple[int, ...]], np.
         place = np.multiply if isinstance(family, UniformScale) else np.add
         return lambda key, shape: place(theta, np.asarray(errors(key, shape), float).reshape(shape))
     line = Line.of(family)
+    # Errors are drawn about 0, where a narrow feature is not rounded away.
+    shift, theta = (theta, 0.0) if isinstance(family, AbstractLocation) else (0.0, theta)
     table = Table.of(functools.partial(line.log_density, theta), line.cuts(theta))
-    return lambda key, shape: np.add(*table.draw(generator(key).random((2, *shape)))[:2])
+    return lambda key, shape: shift + table.draw(generator(key).random((2, *shape)))
 
 
 def sample(

@@ -1,35 +1,45 @@
 """ψ(n) for families with no sufficient statistic, by importance sampling.
 
 Data from θ1 almost never speak for θ0, so a plain average has a relative error that grows
-exponentially. The data that carry ψ have the density q ∝ f_θ0 · f_θ1 / Π f_θ^λ(θ), for the shares
-λ that make its integral least. They are drawn from q, and their weights then stay bounded.
+exponentially. They are drawn from the tilted law that carries ψ instead, and weighted.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import core
-from scipy import optimize, special
 
-from jaxpost._arrays import Array, ArrayLike, as_key, broadcasting
-from jaxpost.estimators._averages import Average
-from jaxpost.estimators._belief import Belief
+from jaxpost._arrays import ArrayLike, as_key, broadcasting
+from jaxpost._leaves import with_real_leaves
+from jaxpost._validation import enforce
+from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
+from jaxpost.estimators._centring import centred, check_spacing
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._moments import Status
-from jaxpost.estimators._posterior import MAX_N, checked_data, log_posterior_at, refuse
+from jaxpost.estimators._posterior import (
+    MAX_N,
+    checked_data,
+    log_posterior_at,
+    model_requirements,
+    refuse,
+)
 from jaxpost.estimators._risk import one_prior, pages
+from jaxpost.estimators._rivals import Rivals
 from jaxpost.estimators._sampling import Line, generator
 from jaxpost.estimators._singularities import one_point, singularities
+from jaxpost.estimators._tilt import Tilt
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel
 from jaxpost.files import whole_number
 from jaxpost.numerics import Split
 from jaxpost.priors import AbstractPrior
 
-_BETWEEN = np.linspace(0, 1, 33)
 _STRONGEST_POLE = -1 / 3
+# With fewer effective samples than this, the standard error is itself uncertain by a large factor.
+_LEAST_EFFECTIVE = 25
+# Of the kinds of sample, by how many there are. Those with an outlier have the most uneven weights.
+_CHANCES = [1.0], [0.5, 0.5], [0.15, 0.7, 0.15]
 
 
 class SimulatedPsi(NamedTuple):
@@ -46,91 +56,91 @@ class SimulatedPsi(NamedTuple):
         return self.value * self.relative_error
 
 
-def _rivals(family: Any, prior: Any, theta0: float, theta1: float) -> np.ndarray:
-    """θ0, and other θ that the prior allows and that may explain such data better."""
-    belief = Belief.of(family, prior)
-    between = np.clip(theta0 + (theta1 - theta0) * _BETWEEN, *belief.support)
-    between = between[family.space.contains(between) & np.isfinite(belief.log_density(between))]
-    atoms = np.asarray(belief.atoms)[np.isfinite(belief.log_weights)]
-    nearest = atoms[np.argsort(abs(atoms - (theta0 + theta1) / 2))[: len(_BETWEEN)]]
-    return np.unique(np.hstack([theta0, between, nearest]))
+class _NearPoints(NamedTuple):
+    """A density that goes as distance^(−1/2) within `reach` of some points."""
+
+    points: np.ndarray
+    reach: float
+
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        index, side = np.divmod((uniforms[0] * 2 * len(self.points)).astype(int), 2)
+        return self.points[index] + (2 * side - 1) * self.reach * uniforms[1] ** 2
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        gaps = abs(x[..., None] - self.points)
+        return np.log(np.where(gaps < self.reach, (gaps * self.reach) ** -0.5 / 4, 0.0).mean(-1))
 
 
-def _proposal(
-    line: Line, theta0: float, theta1: float, rivals: np.ndarray
-) -> tuple[Table, Callable[[Array, Array], Array]]:
-    def tilted(shares: dict[float, float]) -> Callable[[Array, Array], Array]:
-        def log_density(*x: Array) -> Array:
-            both = line.log_density(theta0, *x) + line.log_density(theta1, *x)
-            rest = sum(share * line.log_density(theta, *x) for theta, share in shares.items())
-            return np.where((both > -np.inf) & (rest > -np.inf), both - rest, -np.inf)
+class _Proposal(NamedTuple):
+    """Samples come from the first table, from it with one `rare` observation, or the second."""
 
-        return log_density
+    tables: list[Table]
+    rare: Table | _NearPoints | None
 
-    cuts, log_density = (
-        np.append(line.cuts(theta0), line.cuts(theta1)),
-        tilted({theta0: 0.5} | {theta1: 0.5 + 0.5 * (theta0 == theta1)}),
-    )
-    table = Table.of(log_density, cuts)
-    masses = table.log_masses()
-    if theta0 == theta1 or masses.max() < -1e290:
-        return table, log_density
+    @staticmethod
+    def of(start: Tilt) -> "_Proposal":
+        tilt, table = start.settled()
+        points = tilt.rivals.line.singular(tilt.theta0)
+        if tilt.theta0 == tilt.theta1 and len(points):
+            # Observations very near two singular points pin the posterior down, and make its
+            # height heavy-tailed.
+            x = table.quantiles((np.arange(1000) + 0.5) / 1000)
+            reach = np.quantile(abs(x[:, None] - points).min(axis=1), 0.1) * 10 / tilt.n
+            return _Proposal([table], _NearPoints(points, float(reach)))
+        if (outliers := tilt.outliers(table)) is None:
+            return _Proposal([table], None)
+        return _Proposal([table, outliers[1]], outliers[0])
 
-    matters = masses > masses.max() - 30
-    middles, masses = [x[matters] for x in table.middles()], masses[matters]
-    logs = np.array([line.log_density(theta, *middles) for theta in rivals])
-    # A rival that rules out some of these data cannot be the one that explains them.
-    rivals, logs = (x[np.isfinite(logs).all(axis=1) | (rivals == theta0)] for x in (rivals, logs))
-    base = masses + np.nan_to_num(log_density(*middles), neginf=0.0)
-    logs = np.nan_to_num(logs, neginf=0.0)
-
-    def log_integral(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        terms = base - shares @ logs
-        return np.logaddexp.reduce(terms), -logs @ special.softmax(terms)
-
-    even, whole = (
-        np.full(len(rivals), 1 / len(rivals)),
-        optimize.LinearConstraint(np.ones(len(rivals)), 1, 1),
-    )
-    shares = optimize.minimize(
-        log_integral, even, jac=True, bounds=[(0, 1)] * len(rivals), constraints=whole, tol=1e-12
-    ).x
-    kept = shares > 1e-6
-    log_density = tilted(
-        dict(zip(rivals[kept].tolist(), shares[kept] / shares[kept].sum(), strict=True))
-    )
-    return Table.of(log_density, cuts), log_density
+    def draw(self, rng: np.random.Generator, size: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Samples, and the log of their density."""
+        chances = _CHANCES[(self.rare is not None) + len(self.tables) - 1]
+        x, kinds = np.empty((size, n)), rng.choice(len(chances), size, p=chances)
+        for table, rows in zip(self.tables, (kinds < 2, kinds == 2), strict=False):
+            x[rows] = table.draw(rng.random((2, rows.sum(), n)))
+        if self.rare is not None:
+            x[kinds == 1, 0] = self.rare.draw(rng.random((2, (kinds == 1).sum())))
+        each = [table.log_density(x) for table in self.tables]
+        logs = [part.sum(axis=1) for part in each]
+        if self.rare is not None:
+            odds = np.logaddexp.reduce(self.rare.log_density(x) - each[0], axis=1) - math.log(n)
+            logs.insert(1, logs[0] + odds)
+        return x, np.logaddexp.reduce(logs + np.log(chances)[:, None])
 
 
-def _draw(
-    rng: np.random.Generator, proposal: tuple[Table, Any], edges: np.ndarray, shape: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Samples, and the log of their density.
+def _check_weights(average: Average, tail: Tail, n: int) -> None:
+    """Refuse a standard error that a few samples decide."""
+    found, count = average.result(), average.count
+    effective = count / (1 + (count - 1) * (found.standard_error / found) ** 2)
+    if not effective >= min(_LEAST_EFFECTIVE, count / 4) or tail.index() > HEAVIEST_TAIL:
+        raise ValueError(
+            f"at n = {n} a few samples carry nearly all the weight ({effective:.3g} of {count:,} "
+            "count in effect), so the standard error would mean nothing; use more replicates"
+        )
 
-    Observations very near two singular points pin the posterior down, and make its height
-    heavy-tailed. So in half of the samples one observation is put near such a point.
-    """
-    (table, log_shape), (size, n) = proposal, shape
-    origins, offsets, logs = table.draw(rng.random((2, *shape)))
-    x = origins + offsets
-    if not len(edges):
-        return x, logs.sum(axis=1)
-    log_total = special.logsumexp(table.log_masses())
-    reach = (
-        np.partition(
-            abs(np.add(*table.draw(rng.random((2, 1000)))[:2])[:, None] - edges).min(axis=1), 100
-        )[100]
-        * 10
-        / n
-    )
-    is_moved = rng.random(size) < 0.5
-    moved = rng.choice(edges, size) + rng.choice([-1, 1], size) * reach * rng.random(size) ** 2
-    x[is_moved, 0] = moved[is_moved]
-    logs[is_moved, 0] = log_shape(x[is_moved, 0], 0.0) - log_total
-    with np.errstate(all="ignore"):
-        gaps = abs(x[..., None] - edges)
-        near = np.where(gaps < reach, (gaps * reach) ** -0.5 / 4, 0.0).mean(axis=-1)
-        return x, logs.sum(axis=1) + np.log(0.5 + 0.5 * (near * np.exp(-logs)).mean(axis=1))
+
+def _simulate(key: Any, start: Tilt, replicates: int) -> tuple[float, float]:
+    """log ψ and its standard error."""
+    (line, prior), (theta0, theta1, n) = start.rivals[:2], start[1:4]
+    proposal, average, log_scale, tail = _Proposal.of(start), Average(), None, Tail(replicates)
+    for page, size in pages(key, n, replicates):
+        x, log_proposal = proposal.draw(generator(page), size, n)
+        logs = line.log_density(theta1, x, 0.0).sum(axis=1) - log_proposal
+        # Data that either θ rules out add nothing.
+        logs[~np.isfinite(logs + line.log_density(theta0, x, 0.0).sum(axis=1))] = -np.inf
+        if (counts := logs > -np.inf).any():
+            data = checked_data(line.family, prior, x[counts])[0]
+            posterior, status = log_posterior_at(data, Split(theta0))
+            refuse(np.where(status == Status.IMPOSSIBLE, Status.MASS, status).min(), Status.MASS)
+            logs[counts] += np.where(status == Status.IMPOSSIBLE, -np.inf, posterior)
+        if log_scale is None and logs.max() > -np.inf:
+            log_scale = logs.max()
+        average.add(np.exp(logs - (log_scale or 0.0)))
+        tail.add(logs)
+    if log_scale is None:
+        raise ValueError(f"at n = {n} no sample carries any weight; use more replicates")
+    _check_weights(average, tail, n)
+    found = average.result()
+    return log_scale + math.log(found), found.standard_error / found
 
 
 @broadcasting
@@ -146,6 +156,11 @@ def psi(
     """ψ(n) of the first paper, for a location family or one with jumps, from `replicates` samples.
 
     It takes one family, prior, θ0 and θ1, and the results have the shape of n.
+
+    Raises
+    ------
+    ValueError
+        If so few samples carry the weight that the standard error would mean nothing.
     """
     (family, theta0), theta1, prior = (
         one_point(family, theta0),
@@ -161,35 +176,24 @@ def psi(
     sizes, replicates = np.array(n, object), whole_number("replicates", replicates, 2, 10**9)
     listed = [whole_number("n", size, 1, MAX_N) for size in sizes.flat]
 
-    def simulate(n: int) -> tuple[float, float]:
-        average, log_scale = Average(), None
-        for page, size in pages(jax.random.fold_in(as_key(key), n), n, replicates):
-            x, log_proposal = _draw(generator(page), proposal, edges, (size, n))
-            logs = line.log_density(theta1, x, 0.0).sum(axis=1) - log_proposal
-            # Data that either θ rules out add nothing.
-            logs[~np.isfinite(logs + line.log_density(theta0, x, 0.0).sum(axis=1))] = -np.inf
-            if (counts := logs > -np.inf).any():
-                posterior, status = log_posterior_at(
-                    checked_data(family, prior, x[counts])[0], Split(theta0)
-                )
-                refuse(
-                    np.where(status == Status.IMPOSSIBLE, Status.MASS, status).min(), Status.MASS
-                )
-                logs[counts] += np.where(status == Status.IMPOSSIBLE, -np.inf, posterior)
-            if log_scale is None and logs.max() > -np.inf:
-                log_scale = logs.max()
-            average.add(np.exp(logs - (log_scale or 0.0)))
-        found = average.result()
-        return (
-            (-math.inf, 0.0)
-            if log_scale is None
-            else (log_scale + math.log(found), found.standard_error / found)
-        )
+    enforce(model_requirements(family, with_real_leaves(prior)))
+    prior, origin = centred(family, prior, theta0)
+    prior, theta0, theta1 = with_real_leaves(prior), theta0 - origin, theta1 - origin
 
-    with core.eval_context(), np.errstate(invalid="ignore"):
-        line = Line.of(family)
-        proposal = _proposal(line, theta0, theta1, _rivals(family, prior, theta0, theta1))
-        edges = line.singular(theta0) if theta0 == theta1 else np.zeros(0)
-        is_disjoint = proposal[0].log_masses().max() < -1e290
-        rows = [(-math.inf, 0.0) if is_disjoint else simulate(size) for size in listed]
+    with core.eval_context(), np.errstate(all="ignore"):
+        rivals = Rivals.of(Line.of(family), prior, theta0, theta1)
+        check_spacing(family, theta0, 1e-3 * rivals.scale / max(listed, default=1))
+        start = Tilt(rivals, theta0, theta1, 1, np.array([theta0]), np.ones(1))
+        own = rivals.log_weights(start.thetas, 1)[0]
+        if not own < np.inf:
+            raise ValueError(f"theta0 must be where the prior's density is finite, not at {theta0}")
+        is_zero = own == -np.inf or start.is_disjoint()
+        rows = [
+            (-math.inf, 0.0)
+            if is_zero
+            else _simulate(
+                jax.random.fold_in(as_key(key), size), start._replace(n=size), replicates
+            )
+            for size in listed
+        ]
     return SimulatedPsi(*(x.reshape(sizes.shape)[()] for x in np.reshape(rows, (-1, 2)).T))

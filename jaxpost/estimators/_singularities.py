@@ -10,29 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core
 
-from jaxpost import priors
 from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, require_x64
 from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
 from jaxpost._validation import Requirement, enforce
 from jaxpost.estimators._likelihood import as_family
+from jaxpost.estimators._powers import Side, sides
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, Location
 from jaxpost.numerics import slope
 from jaxpost.theory import fisher_information
+from jaxpost.theory._error_integrals import log_error_moment
 
-_SAME_POWER = 2e-3
-
-
-class Side(NamedTuple):
-    """On one side of a point, the density goes as height + coefficient · distance^power."""
-
-    height: float
-    coefficient: float
-    power: float
-
-    @property
-    def beta(self) -> float:
-        """The power of a shift that its share of the squared Hellinger distance goes as."""
-        return 1 + self.power * (2 if self.height else 1) if self.coefficient else math.inf
+_SAME_POWER = 1e-9  # Two powers that differ by less than this, and their errors, decide together.
 
 
 class Singularity(NamedTuple):
@@ -44,7 +32,7 @@ class Singularity(NamedTuple):
 
     @property
     def is_jump(self) -> bool:
-        return not math.isclose(self.left.height, self.right.height, rel_tol=1e-7)
+        return not math.isclose(self.left.height, self.right.height, rel_tol=1e-11)
 
     @property
     def beta(self) -> float:
@@ -52,9 +40,15 @@ class Singularity(NamedTuple):
         return least if self.speed else math.inf
 
     @property
+    def beta_error(self) -> float:
+        """A bound on the error of `beta`."""
+        least = min(x.beta - x.beta_error for x in (self.left, self.right))
+        return self.beta - least if least < self.beta < math.inf else 0.0
+
+    @property
     def kind(self) -> str:
         """One of "pole", "jump", "zero", "cusp", and "mild" if it leaves the rate √n."""
-        if self.beta > 2 + _SAME_POWER:
+        if self.beta - self.beta_error > 2:
             return "mild"
         if self.beta <= 1:
             return "pole" if self.beta < 1 else "jump"
@@ -63,7 +57,7 @@ class Singularity(NamedTuple):
     def deciding(self, beta: float) -> list[Side]:
         """Its two sides, with a coefficient of 0 on one that is milder than β."""
         return [
-            x if x.beta < beta + _SAME_POWER else x._replace(coefficient=0.0)
+            x if x.beta - x.beta_error < beta + _SAME_POWER else x._replace(coefficient=0.0)
             for x in (self.left, self.right)
         ]
 
@@ -76,7 +70,7 @@ class Rate:
     """NaN where it is undetermined."""
     log_factor: Any
     error: Any = 0.0
-    """An estimate of the error of the exponent."""
+    """A bound on the error of the exponent."""
     deciding: tuple[Singularity, ...] = ()
     """From `rate_of_singularities`: those that decide the limit."""
 
@@ -106,12 +100,7 @@ def one_point(family: Any, theta: ArrayLike) -> tuple[Any, float]:
 
 @jax.jit
 def _log_mass(family: Location) -> Array:
-    return priors.Density(family.log_shape, -jnp.inf, jnp.inf, family.singularities()).log_area()
-
-
-@jax.jit
-def _logs_and_slopes(family: AbstractLocation, z: Array) -> Array:
-    return jnp.stack([family.log_shape(z), slope(family.log_shape, z)])
+    return log_error_moment(family, 0.0)
 
 
 def log_mass(family: AbstractLocation) -> float:
@@ -128,36 +117,8 @@ def log_mass(family: AbstractLocation) -> float:
     return found
 
 
-def _side(family: AbstractLocation, point: float, sign: int, log_area: float) -> Side:
-    """From the density's slope at two tiny distances, in which no constant cancels."""
-    coarse = point + sign * (abs(point) or 1.0) * 2.0 ** np.array([-46, -38])
-    fine = coarse if point else sign * np.array([1e-100, 1e-80])
-    readings = [(abs(z - point), *np.asarray(_logs_and_slopes(family, z))) for z in (fine, coarse)]
-    # A formula such as |z − 1/2| < 1/2 cannot see so small a distance from 0.
-    is_seen = np.isfinite(readings[0][1]).all() and np.isfinite(readings[1][1]).all()
-    distances, logs, scores = readings[not is_seen]
-    if logs[0] == -np.inf:
-        return Side(0.0, 0.0, math.inf)
-    # The density's own power, if it is a pure one.
-    shares = sign * scores * distances
-    if not shares.all():
-        return Side(math.exp(logs[0] - log_area), 0.0, math.inf)
-    power = float(np.diff(logs + np.log(abs(shares)))[0] / np.diff(np.log(distances))[0])
-    is_pure = abs(shares[0] - power) < 0.01 * abs(power)
-    power = round(shares[0] if is_pure else power, 9 if is_pure or distances[0] < 1e-99 else 3)
-    if power == 0:
-        raise ValueError(f"the density is no power of the distance from {point}; see rate")
-    share = 1.0 if is_pure else shares[0] / power
-    size = math.exp(min(logs[0] - log_area - power * math.log(distances[0]), 700))
-    return Side(
-        math.exp(logs[0] - log_area) * (1 - share) if not is_pure else 0.0,
-        share * size,
-        float(power),
-    )
-
-
 def singularities(family: AbstractModel, theta: ArrayLike) -> list[Singularity]:
-    """Those at the family's declared points, with their powers measured from the density.
+    """The family's singular points, with their powers measured from the density.
 
     For a location family the points are values of x − θ; for `UniformScale`, of log(x / θ).
     """
@@ -165,7 +126,7 @@ def singularities(family: AbstractModel, theta: ArrayLike) -> list[Singularity]:
     with core.eval_context():
         if isinstance(family, AbstractJumping):
             points, speeds = jax.jvp(lambda t: jnp.array(family.jumps(t), float), (theta,), (1.0,))
-            nudges = np.outer(1 + abs(points), [-1e-14, 1e-14])
+            nudges = np.outer(1 + abs(points), [-1e-15, 1e-15])
             heights = np.exp(family.log_density(points[:, None] + nudges, theta)).tolist()
             return [
                 Singularity(point, Side(left, 0.0, math.inf), Side(right, 0.0, math.inf), speed)
@@ -177,7 +138,7 @@ def singularities(family: AbstractModel, theta: ArrayLike) -> list[Singularity]:
             return []
         area, speed = log_mass(family), float(slope(family.location, theta))
         return [
-            Singularity(point, _side(family, point, -1, area), _side(family, point, 1, area), speed)
+            Singularity(point, *sides(family, point, area), speed)
             for point in np.unique(family.singularities()).tolist()
         ]
 
@@ -195,19 +156,37 @@ def rate_of_singularities(declared: Sequence[Singularity]) -> Rate:
     >>> found.exponent, [x.kind for x in found.deciding]
     (2.0, ['pole'])
     """
+    if point := drifting_point(declared):
+        raise ValueError(
+            f"the density follows no one power of the distance from {point.point}: it has a slowly "
+            "varying factor there, such as a logarithm, or floats are too coarse to read it; "
+            "normalising_factor gives the rate as a number"
+        )
     beta = min((x.beta for x in declared), default=math.inf)
     if beta <= 0:
         raise ValueError(f"a density cannot have a pole with the power {beta - 1}")
-    if beta > 2 + 1e-8:
+    deciding = tuple(x for x in declared if x.beta - x.beta_error < beta + _SAME_POWER)
+    error = max((x.beta_error for x in deciding), default=0.0)
+    if beta > 2 + error:
         return Rate(0.5, False)
-    deciding = tuple(x for x in declared if x.beta < beta + _SAME_POWER)
-    return (
-        Rate(0.5, True, 0.0, deciding) if beta > 2 - 1e-8 else Rate(1 / beta, False, 0.0, deciding)
-    )
+    if beta >= 2 - error:
+        return Rate(0.5, True, error / 4, deciding)
+    return Rate(1 / beta, False, error / beta**2, deciding)
+
+
+def drifting_point(declared: Sequence[Singularity]) -> Singularity | None:
+    """One that may decide the rate, although the density is no power of the distance from it."""
+    beta = min([2.0, *(x.beta + x.beta_error for x in declared)])
+    for point in declared:
+        for side in point.left, point.right:
+            if not side.is_power and not side.beta - side.beta_error > beta:
+                return point
+    return None
 
 
 def settled_rate(family: Any, theta: ArrayLike) -> Rate:
     """By the rule. A user's density that it calls regular must have Fisher information."""
+    family = as_family(family)
     found = rate_of_singularities(singularities(family, theta))
     if isinstance(family, Location) and not found.deciding:
         fisher_information(family, theta)

@@ -13,6 +13,7 @@ from jaxpost.families._finite import AbstractFinite, Categorical, Curved, averag
 from jaxpost.families._geometric import Geometric
 from jaxpost.families._jumping import AbstractJumping, TwoLevel
 from jaxpost.families._location import (
+    AbstractExponentialTails,
     AbstractLocation,
     Cauchy,
     Laplace,
@@ -32,13 +33,16 @@ from jaxpost.families._model import (
 )
 from jaxpost.families._multivariate_normal import MultivariateNormal
 from jaxpost.families._natural import AbstractExponentialFamily
+from jaxpost.families._nearby import sees_gaps
 from jaxpost.families._normal import Normal
 from jaxpost.families._poisson import Poisson
+from jaxpost.families._survey import surveyed
 
 __all__ = [
     "AbstractContinuousFamily",
     "AbstractCountFamily",
     "AbstractExponentialFamily",
+    "AbstractExponentialTails",
     "AbstractFamily",
     "AbstractFinite",
     "AbstractJumping",
@@ -70,4 +74,6 @@ __all__ = [
     "UniformScale",
     "as_model",
     "average_of",
+    "sees_gaps",
+    "surveyed",
 ]

@@ -14,6 +14,7 @@ from jaxpost._closure import Closure
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement, finite, positive
 from jaxpost.families._model import AbstractModel, Space
+from jaxpost.families._nearby import evaluate_near
 from jaxpost.numerics import log
 
 Sampler: TypeAlias = Callable[[Array, tuple[int, ...]], Array]
@@ -28,9 +29,29 @@ class AbstractLocation(AbstractModel):
     def log_shape(self, z: Array) -> Array:
         """The log density of the error, but for a constant. It is −∞ outside the support."""
 
+    def log_shape_near(self, point: Array, gap: Array) -> Array:
+        """`log_shape` at point + gap, where the gap may be too small to be added to the point."""
+        return self.log_shape(point + gap)
+
     def singularities(self) -> Array:
         """Where the density of the error is not smooth."""
         return np.zeros(0)
+
+    def landmarks(self) -> Array:
+        """Where it is smooth, but has features that a quadrature could step over."""
+        return np.zeros(0)
+
+    def spikes(self) -> Array:
+        """The `landmarks` that are the tops of peaks so narrow that rounding z would blur them."""
+        return np.zeros(0)
+
+    def finest(self) -> Array:
+        """Roughly the width of the narrowest feature at a landmark or beside a singular point."""
+        return np.inf
+
+    def bulk(self) -> tuple[Array, Array]:
+        """Roughly the centre and the scale of the error."""
+        return 0.0, 1.0
 
     def location(self, theta: Array) -> Array:
         return theta
@@ -44,11 +65,21 @@ class AbstractLocation(AbstractModel):
         return None
 
 
+class AbstractExponentialTails(AbstractLocation):
+    """A density that is exp(−|z|) times a factor whose log stays small however large z is."""
+
+    @abc.abstractmethod
+    def log_factor(self, z: Array) -> Array:
+        """`log_shape` + |z|, but for a constant."""
+
+
 class Cauchy(AbstractLocation):
     """The density 1 / (π(1 + (x − θ)²))."""
 
     def log_shape(self, z: Array) -> Array:
-        return -log(1 + z * z)
+        size = jnp.abs(z)
+        is_far = size > 1e150  # Beyond this the square would overflow.
+        return -log(jnp.where(is_far, size, 1 + z * z)) * jnp.where(is_far, 2.0, 1.0)
 
     def log_mass(self) -> Array:
         return np.log(np.pi)
@@ -57,11 +88,14 @@ class Cauchy(AbstractLocation):
         return random.cauchy
 
 
-class Laplace(AbstractLocation):
+class Laplace(AbstractExponentialTails):
     """The density exp(−|x − θ|) / 2."""
 
     def log_shape(self, z: Array) -> Array:
         return -jnp.abs(z)
+
+    def log_factor(self, z: Array) -> Array:
+        return jnp.zeros_like(z)
 
     def log_mass(self) -> Array:
         return np.log(2)
@@ -73,11 +107,14 @@ class Laplace(AbstractLocation):
         return np.zeros(1)
 
 
-class Logistic(AbstractLocation):
+class Logistic(AbstractExponentialTails):
     """The density 1 / (4 cosh²((x − θ) / 2))."""
 
     def log_shape(self, z: Array) -> Array:
         return -2 * jnp.logaddexp(z / 2, -z / 2)
+
+    def log_factor(self, z: Array) -> Array:
+        return -2 * log(1 + jnp.exp(jnp.where(z < 0, z, -z)))
 
     def error_sampler(self) -> Sampler:
         return random.logistic
@@ -114,11 +151,14 @@ class UniformScale(AbstractLocation):
         return jnp.log(theta)
 
 
-class ShiftedExponential(AbstractLocation):
+class ShiftedExponential(AbstractExponentialTails):
     """The density exp(−(x − θ)) for x ≥ θ."""
 
     def log_shape(self, z: Array) -> Array:
         return jnp.where(z >= 0, -z, -jnp.inf)
+
+    def log_factor(self, z: Array) -> Array:
+        return jnp.where(z >= 0, 0.0, -jnp.inf)
 
     def error_sampler(self) -> Sampler:
         return random.exponential
@@ -127,7 +167,7 @@ class ShiftedExponential(AbstractLocation):
         return np.zeros(1)
 
 
-class ShiftedGamma(AbstractLocation):
+class ShiftedGamma(AbstractExponentialTails):
     """The density proportional to (x − θ)^(shape − 1) exp(−(x − θ)) for x > θ."""
 
     shape: Array
@@ -139,9 +179,11 @@ class ShiftedGamma(AbstractLocation):
         yield positive("shape", self.shape)
 
     def log_shape(self, z: Array) -> Array:
-        scale = lax.stop_gradient(self.shape)  # It only keeps the two terms small.
-        ratio = jnp.where(z > 0, z, 1.0) / scale
-        return jnp.where(z > 0, (self.shape - 1) * log(ratio) - (z - scale), -jnp.inf)
+        return self.log_factor(z) - (z - lax.stop_gradient(self.shape))
+
+    def log_factor(self, z: Array) -> Array:
+        scale = lax.stop_gradient(self.shape)  # It only keeps the logarithm small.
+        return jnp.where(z > 0, (self.shape - 1) * log(jnp.where(z > 0, z, 1.0) / scale), -jnp.inf)
 
     def log_mass(self) -> Array:
         from scipy.special import gammaln  # It is slow to load, and ψ has no need of it.
@@ -163,7 +205,8 @@ class Location(AbstractLocation):
     log_density
         A JAX function from a number to a number, which is −∞ outside the support.
     singular_points
-        Where it has a pole, a zero, a jump, a cusp or a kink, and the ends of its support.
+        Places to treat as singular. The library finds poles, zeros, jumps, cusps, kinks, narrow
+        bumps and the ends of the support by itself, unless they arise inside a callback.
     sample
         From a JAX key and a shape to draws of x − θ. By default they come by inversion.
     """
@@ -188,6 +231,9 @@ class Location(AbstractLocation):
 
     def log_shape(self, z: Array) -> Array:
         return self.log_density(z)
+
+    def log_shape_near(self, point: Array, gap: Array) -> Array:
+        return evaluate_near(self.log_density, point, gap)
 
     def error_sampler(self) -> Sampler | None:
         return self.sample

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost import priors
 from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
 from jaxpost._elementwise import elementwise, spoiled
 from jaxpost._leaves import theta_field, with_real_leaves
@@ -15,11 +14,12 @@ from jaxpost.families import (
     AbstractLocation,
     AbstractModel,
     AbstractSummable,
+    Location,
     as_model,
+    surveyed,
 )
-from jaxpost.numerics import has_jump, reversible, slope
-
-_UNDERFLOWING = -600.0
+from jaxpost.numerics import reversible, slope
+from jaxpost.theory._error_integrals import error_information
 
 
 class _Point(eqx.Module):
@@ -39,33 +39,17 @@ def _of_summable(point: _Point) -> Array:
     return matrix if point.family.event_rank else matrix[0, 0]
 
 
-def _error_information(family: AbstractLocation) -> Array:
-    """∫ f′² / f for the density f of the error: ∞ if that diverges or f jumps."""
-
-    def log_area(power: Array) -> Array:
-        def log_integrand(z: Array) -> Array:
-            log_shape, score = family.log_shape(z), jnp.abs(slope(family.log_shape, z))
-            score = jnp.where((score < jnp.inf) | (log_shape > _UNDERFLOWING), score, 0.0)
-            # A score of 0 has no logarithm, but adds nothing either.
-            log = log_shape + power * jnp.log(jnp.where(score > 0, score, 1.0))
-            return jnp.where((score > 0) | (power == 0), log, -jnp.inf)
-
-        density = priors.Density(log_integrand, -jnp.inf, jnp.inf, family.singularities())
-        return density.log_area()
-
-    log_mass, log_square = jax.lax.map(log_area, jnp.array([0.0, 2.0]))
-    still = jax.lax.stop_gradient(family)
-    jumps = has_jump(still.log_shape, jnp.asarray(still.singularities()))
-    information = jnp.where(jnp.isfinite(log_mass), jnp.exp(log_square - log_mass), jnp.nan)
-    return jnp.where(jumps, jnp.inf, information)
-
-
 def _of_location(point: _Point) -> Array:
     assert isinstance(point.family, AbstractLocation)
     return (
-        reversible(_error_information, point.family)
-        * slope(point.family.location, point.theta) ** 2
+        reversible(error_information, point.family) * slope(point.family.location, point.theta) ** 2
     )
+
+
+def raw_information(family: AbstractModel, theta: Array) -> Array:
+    """For valid input: ∞ where there is no information, and NaN where a formula fails."""
+    formula = _of_location if isinstance(family, AbstractLocation) else _of_summable
+    return elementwise(formula, _Point(family, theta))
 
 
 @broadcasting
@@ -91,22 +75,19 @@ def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
         raise ValueError(
             f"{type(family).__name__} data have no Fisher information: the density has a jump"
         )
-    point = with_real_leaves(_Point(as_model(family), as_real("theta", theta)))
+    kind = "Location" if isinstance(family, Location) else type(family).__name__
+    name = f"the Fisher information of {kind} data"
+    point = with_real_leaves(_Point(surveyed(as_model(family)), as_real("theta", theta)))
     family, theta, rank = point.family, point.theta, family.event_rank
     inner = family.space.interior
     demand = f"be within {inner}, since there is no Fisher information at an end of the range"
     inside = Requirement("theta", theta, inner.contains(theta), demand, rank)
     valid = enforce([*family.requirements(), *family.fit("theta", theta), inside])
 
-    values = elementwise(
-        _of_location if isinstance(family, AbstractLocation) else _of_summable, point
-    )
-    name = f"the Fisher information of {type(family).__name__} data"
-    demand = (
-        "be finite, which a jump, a pole, or a zero or cusp that is too sharp or unlisted rules out"
-    )
+    values = raw_information(family, theta)
+    demand = "be finite, which a jump, a pole, or a zero or cusp that is too sharp rules out"
     known = (
-        "come from a density that is integrable and not NaN, with its singular points listed"
+        "come from a density that is integrable and not NaN"
         if isinstance(family, AbstractLocation)
         else "come from formulas that are valid at theta, and neither vanish nor cancel there"
     )

@@ -8,9 +8,7 @@ from scipy import integrate, optimize, special, stats
 
 from jaxpost import estimators, families, priors
 from jaxpost.estimators import _tuned
-from jaxpost.estimators._moments import moments
-from jaxpost.estimators._posterior import checked_data, each_sample
-from jaxpost.expectation import Cellwise
+from jaxpost.estimators._posterior import MOMENTS, checked_data, each_sample
 
 FLAT, CAUCHY, KNOWN = priors.Flat(), families.Cauchy(), reference("estimators")
 
@@ -55,7 +53,7 @@ def test_the_tuned_kernels_agree_with_the_general_method(rng):
         x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-0.6, 0.3, (300, 1))
         got, expected = (
             kernel(x),
-            each_sample(Cellwise(moments, (4,)), checked_data(family, FLAT, x)[0]),
+            each_sample(MOMENTS, checked_data(family, FLAT, x)[0]),
         )
         taken = ~np.isnan(got[:, 0])
         assert taken.mean() > 0.3

@@ -1,0 +1,136 @@
+"""A user's function at a point plus a gap that is too small for a float to add to it.
+
+Beside 0, floats come within 1e-300 of a singularity, but beside 1000 only within 1e-13. So the
+traced function is run on the point and the gap apart, for as long as it only adds, multiplies and
+compares them. Then z − 1000 is the gap itself, and the singularity reads as it would at 0.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import core, lax
+from jax.extend.core import Literal
+
+from jaxpost._arrays import EPSILON, Array
+from jaxpost.numerics import Split
+
+# 3z − 1 must vanish at the float nearest to 1/3, and a flip is found only to within a float.
+_ROUNDING = 3 * EPSILON
+_LINEAR = {"neg", "reshape", "broadcast_in_dim", "squeeze", "copy"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+
+
+def _difference(a: Split, b: Split) -> Split:
+    origin = a.origin - b.origin
+    cancels = jnp.abs(origin) < _ROUNDING * jnp.abs(a.origin)
+    # Only the value is set to 0, so that a moving singularity keeps its derivative.
+    return Split(origin - lax.stop_gradient(jnp.where(cancels, origin, 0.0)), a.offset - b.offset)
+
+
+def _settled(a: Split) -> Split:
+    """In one part where the offset is not small, since the terms of a product would cancel."""
+    is_near = jnp.abs(a.offset) < jnp.abs(a.origin) / 2
+    return Split(jnp.where(is_near, a.origin, 0.0), jnp.where(is_near, a.offset, a.value))
+
+
+def _product(a: Split, b: Split) -> Split:
+    a, b = _settled(a), _settled(b)
+    origin = a.origin * b.origin
+    offset = jnp.where(a.origin == 0, 0.0, a.origin * b.offset) + a.offset * b.value
+    return Split(origin, jnp.where(jnp.isinf(origin), 0.0, offset))
+
+
+def _chosen(is_first: Array, a: Split, b: Split) -> Split:
+    return Split(*(jnp.where(is_first, x, y) for x, y in zip(a, b, strict=True)))
+
+
+def _in_two_parts(equation: Any, inputs: Sequence[Any]) -> Any:
+    """The result of one equation on splits and constants, or None if it needs plain numbers."""
+    name, params = equation.primitive.name, equation.params
+    if name == "select_n":
+        if len(inputs) != 3 or inputs[0].dtype != bool:
+            return None
+        return _chosen(inputs[0], *(x if isinstance(x, Split) else Split(x) for x in inputs[:0:-1]))
+    a, b = (x if isinstance(x, Split) else Split(x) for x in (inputs[0], inputs[-1]))
+    if name in _LINEAR or (name == "convert_element_type" and params["new_dtype"] == "float64"):
+        return Split(*(equation.primitive.bind(x, **params) for x in jnp.broadcast_arrays(*a)))
+    if name in _COMPARISONS:
+        gap = _difference(a, b).value
+        return equation.primitive.bind(gap, jnp.zeros_like(gap), **params)
+    if name in ("add", "sub"):
+        return _difference(a, b if name == "sub" else Split(-b.origin, -b.offset))
+    if name in ("max", "min"):
+        gap = _difference(a, b).value
+        return _chosen((gap > 0 if name == "max" else gap < 0) | jnp.isnan(a.value), a, b)
+    if name == "abs":
+        return _chosen(a.value >= 0, a, Split(-a.origin, -a.offset))
+    if name in ("mul", "square") or (name == "integer_pow" and params["y"] == 2):
+        return _product(a, b)
+    if name == "div" and not isinstance(inputs[1], Split):
+        return Split(a.origin / b.origin, a.offset / b.origin)
+    if name == "log1p":
+        is_near = a.value < -0.5
+        rest = _difference(a, Split(-1.0)).value
+        return jnp.where(is_near, jnp.log(jnp.where(is_near, rest, 1.0)), jnp.log1p(a.value))
+    return None
+
+
+def _body(equation: Any) -> Any:
+    """The function that an equation calls, unless entering it would lose a rule for derivatives."""
+    if equation.primitive.name == "custom_jvp_call":
+        # This one needs no rule, and JAX's beta density reaches 1 − z through it.
+        inner = equation.params["call_jaxpr"]
+        return inner if inner.jaxpr.debug_info.func_name == "xlog1py" else None
+    return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
+
+
+def _whole(x: Any) -> Array:
+    return x.value if isinstance(x, Split) else x
+
+
+def _run(closed: Any, arguments: Sequence[tuple[Any, bool]]) -> list[tuple[Any, bool]]:
+    """Each value goes with whether it is a rounded function of z, which no longer has two parts."""
+    jaxpr = closed.jaxpr
+    known = {v: (x, False) for v, x in zip(jaxpr.constvars, closed.consts, strict=True)}
+    known.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(atom: Any) -> tuple[Any, bool]:
+        return (jnp.asarray(atom.val), False) if isinstance(atom, Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        pairs, name = [*map(read, equation.invars)], equation.primitive.name
+        inputs, has_split = [x for x, _ in pairs], any(isinstance(x, Split) for x, _ in pairs)
+        if has_split and (inner := _body(equation)) is not None:
+            known.update(zip(equation.outvars, _run(inner, pairs), strict=True))
+            continue
+        is_rounded = any(rounded for _, rounded in pairs[name == "select_n" :])
+        found = _in_two_parts(equation, inputs) if has_split and not is_rounded else None
+        if found is None:
+            variables = [*dict.fromkeys(x for x in equation.invars if not isinstance(x, Literal))]
+            step = jaxpr.replace(
+                constvars=[], invars=variables, outvars=equation.outvars, eqns=[equation]
+            )
+            outputs = core.eval_jaxpr(step, [], *(_whole(known[x][0]) for x in variables))
+        else:
+            outputs = [found]
+        moves = has_split or any(rounded for _, rounded in pairs)
+        for variable, output in zip(equation.outvars, outputs, strict=True):
+            known[variable] = output, moves and not isinstance(output, Split)
+    return [*map(read, jaxpr.outvars)]
+
+
+def evaluate_near(f: Callable[[Array], Array], point: Array, gap: Array) -> Array:
+    """An elementwise f at point + gap. Steps that cannot keep the two apart see their sum."""
+    point, gap = jnp.broadcast_arrays(jnp.asarray(point, float), jnp.asarray(gap, float))
+    closed = jax.make_jaxpr(lambda z: f(z))(gap)
+    return _whole(_run(closed, [(Split(point, gap), False)])[0][0])
+
+
+def sees_gaps(log_near: Callable[[Array, Array], Array], points: Array) -> Array:
+    """Whether a function that is steep beside each point tells apart gaps within one float."""
+    spacing = jnp.nextafter(jnp.abs(points), jnp.inf) - jnp.abs(points)
+    logs = log_near(points, spacing * np.array([[-8.0, 8.0], [-8.125, 8.125]])[..., None])
+    return (jnp.abs(logs[1] - logs[0]) > 1e-9).any(axis=0) | (points == 0)
