@@ -40,6 +40,7 @@ _WIDE_STEPS = np.arange(1.0, 5.0)
 _SHARE = 1 / 32  # The first wide step, over n.
 _LEAST_WIDE_STEP = 4
 _SAFETY = 10.0
+_COARSE = 1e-3  # From this relative bound on, a plain difference is worth replacing.
 
 
 class Curvature(NamedTuple):
@@ -163,8 +164,10 @@ def _second_differences(problem: Problem, n: Array) -> Curvature:
     steps = namespace(n).where(is_wide[..., None], steps, _WIDE_STEPS)
     fine, coarse = _extrapolated(wide, steps, count - 1), _extrapolated(wide, steps, count - 2)
     error = fine.error + _SAFETY * abs(fine.value - coarse.value)
-    # Near Theorem 9's value, the posterior is too narrow to tell the prior's parts apart.
-    is_smooth |= abs(here[..., 0] - log_growth(problem, log_information, n)) < 1
+    # Near Theorem 9's value, the posterior is too narrow to tell the prior's parts apart. A faint
+    # ripple outlasts that at a small n, where the plain difference serves well.
+    is_late = abs(here[..., 0] - log_growth(problem, log_information, n)) < 1
+    is_smooth |= is_late & (plain.error > _COARSE * abs(plain.value))
     agrees = abs(fine.value - plain.value) <= plain.error + error
     is_better = is_wide & is_smooth & agrees & (error < plain.error)
     return Curvature(
@@ -196,7 +199,7 @@ def curvature(
     """log ψ(n + 1) − 2 log ψ(n) + log ψ(n − 1), for n from 1 on, with the arguments of `log_psi`.
 
     Its sign is never wrong: it is 0 where it does not exceed the bound on its error, which
-    `bounded_curvature` gives. With a density at θ2 it keeps its leading digits at any n.
+    `bounded_curvature` gives. With a density at θ2 it keeps its leading digits up to n = 9·10¹¹.
 
     Examples
     --------

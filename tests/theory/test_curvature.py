@@ -3,7 +3,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from flint import ctx
-from oracles import ball_psi
+from oracles import ball_psi, bernoulli_psi
 
 import jaxpost as jp
 from jaxpost import families, priors, theory
@@ -104,6 +104,24 @@ def test_a_sign_is_never_wrong(rng):
         np.testing.assert_array_equal(np.asarray(found.is_violated)[n], value > 0)
         zeros += (value == 0).sum()
     assert 4 <= zeros < 30
+
+
+def test_the_bound_covers_the_ripple_of_a_heavy_spike():
+    weights, n = np.geomspace(1e2, 1e14, 25), 200
+    parts = [priors.Discrete([0.3], [1]), UNIFORM]
+    prior = priors.Mixture(parts, np.column_stack([weights, np.ones(25)]))
+    value, error = jp.bounded_curvature(COIN, prior, 0.55, 0.55, n)
+
+    def psi(weight, n):
+        def log_marginal(k):
+            spike = mp.mpf(0.3) ** k * (1 - mp.mpf(0.3)) ** (n - k)
+            return mp.log(weight * spike + 1 / ((n + 1) * mp.binomial(n, k)))
+
+        return bernoulli_psi(log_marginal, 1, 0.55, 0.55, n)
+
+    with mp.workdps(30):
+        exact = [mp.log(psi(w, n - 1) * psi(w, n + 1) / psi(w, n) ** 2) for w in weights]
+    np.testing.assert_array_less(abs(value - np.array(exact, float)), error)
 
 
 def test_an_unsettled_curvature_is_0_under_jit_and_keeps_its_slope():
