@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.expectation._edges import near_edge_guard
+from jaxpost.expectation._edges import Rare
 from jaxpost.expectation._problem import Problem
 from jaxpost.numerics import bisect, edge_guard, gamma_density, minus_product
 
@@ -33,7 +33,7 @@ def _means(alpha: Array, log_x: Array) -> Array:
     return mean
 
 
-def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array) -> Array:
+def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array, order: int) -> Array:
     """log Σ Π Poisson(k_i; n·θ1_i) · Gamma(k_i + α_i; (n + Σα)·θ0_i) over counts that total n."""
     total = alpha.sum()
     shapes, log_x = lax.stop_gradient((alpha, jnp.log(n * theta1) + jnp.log((n + total) * theta0)))
@@ -47,15 +47,18 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array) -> Ar
     offsets = strides * _OFFSETS
     possible = centres + offsets >= 0
     moves = jnp.where(possible, offsets, 0.0)
-    k, a, p0, p1 = centres + moves, alpha[:, None], theta0[:, None], theta1[:, None]
+    pivot, truth = Rare.of(theta0, n, order), Rare.of(theta1, n, order)
+    k, a, p0, p1 = centres + moves, alpha[:, None], pivot.chances, truth.chances
     chance = gamma_density(k + 1, n * p1, minus_product(centres + 1, n, p1) + moves)
     excess = minus_product(centres, n, p0) + minus_product(a, total, p0) + moves
     density = gamma_density(k + a, (n + total) * p0, excess)
     possible &= chance.live_log > -jnp.inf
     logs = jnp.where(possible, (chance * density).to_log() + tilt * moves, -jnp.inf)
-    # The tops take the common slope with them, whose square would swamp a second derivative.
-    tops = logs.max(axis=1, keepdims=True)
+    tops = lax.stop_gradient(logs.max(axis=1, keepdims=True))
+    if order > 1:  # They take the common slope with them, whose square would swamp the rest.
+        tops = jnp.take_along_axis(logs, logs.argmax(axis=1, keepdims=True), axis=1)
     laws = strides * jnp.exp(logs - jnp.where(jnp.isinf(tops), 0.0, tops))
+    laws *= truth.factor(k, n) * pivot.factor(k + a - 1, n + total)
 
     period = jnp.maximum(jnp.ceil(10 * jnp.sqrt(variances.sum())) + 8, 2 * _FREQUENCIES[-1])
     angles = math.tau / period * _FREQUENCIES
@@ -66,16 +69,16 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array) -> Ar
     copies = jnp.where((_FREQUENCIES == 0) | (period == 2 * _FREQUENCIES), 1.0, 2.0)
     share = copies @ (waves.prod(axis=0) * jnp.exp(-1j * missing * angles)).real / period
     log = tops.sum() + jnp.where(jnp.isinf(tops.sum()), 0.0, jnp.log(share) - tilt * missing)
-    return jnp.where((log_x > -jnp.inf).any(), log, -jnp.inf)
+    return jnp.where((log_x > -jnp.inf).any(), log, -jnp.inf) + pivot.guard + truth.guard
 
 
-def dirichlet_log_psi(problem: Problem, n: Array) -> Array:
+def dirichlet_log_psi(problem: Problem, n: Array, order: int) -> Array:
     family, alpha = problem.family, problem.prior.alpha
     theta0, theta1 = family.probabilities(problem.theta0), family.probabilities(problem.theta1)
     size, total = jnp.maximum(n, 1.0), alpha.sum()
     at_start = gamma_density(alpha, total * theta0, minus_product(alpha, total, theta0))
-    later = _log_convolution(alpha, theta0, theta1, size) - gamma_density(size + 1, size, 1.0).log
+    later = _log_convolution(alpha, theta0, theta1, size, order)
+    later -= gamma_density(size + 1, size, 1.0).log
     # Independent Poisson and Gamma variables are multinomial and Dirichlet, given their sums.
     given_sum = family.dimension * jnp.log(n + total) - gamma_density(n + total, n + total, 0.0).log
-    guards = edge_guard(theta0, theta1) + near_edge_guard(theta0, theta1)
-    return jnp.where(n > 0, later, at_start.to_log().sum()) + given_sum + guards
+    return jnp.where(n > 0, later, at_start.to_log().sum()) + given_sum + edge_guard(theta0, theta1)

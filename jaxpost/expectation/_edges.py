@@ -13,34 +13,35 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.families import AbstractCountFamily, AbstractFamily
-from jaxpost.numerics import MAX_DERIVATIVE_ORDER, Scaled
+from jaxpost.numerics import Scaled
 
 # Beyond either limit the logarithm loses few digits, and the polynomial starts to cancel instead.
 _NEAR = 0.05
 _FEW_DEVIATIONS = 4.0
+_LEAST_UNLIFTED = 1e-280  # A smaller power of d would underflow, unless it is lifted.
 _LEAST_POWER = 1e-9  # This leaves a derivative about six digits.
 
 
-def near_edge_guard(*distances: Array) -> Array:
+def near_edge_guard(order: int, *distances: Array) -> Array:
     """0, but with NaN for each derivative whose digits a sum without an `Edge` would lose.
 
     The derivative of order m + 1 is rounded by about 1e-16 / d^m.
     """
     guard = 0.0
     for d in distances:
-        for m in range(1, MAX_DERIVATIVE_ORDER):
+        for m in range(1, order):
             step = jnp.where(d**m < _LEAST_POWER, d - lax.stop_gradient(d), 1.0)
             guard += 0.0 * (step ** (m + 0.5)).sum()
     return guard
 
 
-def formula_edge_guard(family: AbstractFamily, thetas: Array, n: Array) -> Array:
+def formula_edge_guard(family: AbstractFamily, thetas: Array, n: Array, order: int) -> Array:
     """The same for a user's family of counts, whose formulas do not say which powers they hold."""
     if not (family.is_checked and family.lattice):
         return 0.0
     distance = jnp.minimum(thetas - family.space.low, family.space.high - thetas)
     is_few = family.statistic(lax.stop_gradient(thetas), n).scale < _FEW_DEVIATIONS
-    return near_edge_guard(jnp.where(is_few, distance, 1.0))
+    return near_edge_guard(order, jnp.where(is_few, distance, 1.0))
 
 
 def headroom(terms: Scaled) -> Array:
@@ -133,3 +134,31 @@ class Onset(NamedTuple):
         if self.nudge is None:
             return Scaled(0.0)
         return self.nudge.power(count, room) * Scaled(-theta * self.nudge.step)
+
+
+class Rare(NamedTuple):
+    """The same for the probabilities of finitely many outcomes, as a column."""
+
+    chances: Array
+    nudge: Nudge | None
+    guard: Array
+    """The `near_edge_guard` of those that are not frozen."""
+
+    @staticmethod
+    def of(chances: Array, n: Array, order: int) -> "Rare":
+        chances = chances[:, None]
+        if order < 2:
+            return Rare(chances, None, 0.0)
+        still = lax.stop_gradient(chances)
+        is_near = (still < _NEAR) & (n * still < _FEW_DEVIATIONS**2)
+        is_near &= still**order > _LEAST_UNLIFTED
+        step = jnp.where(is_near, chances - still, 0.0)
+        nudge = Nudge(step, jnp.log(jnp.where(is_near, still, 1.0)), order)
+        guard = near_edge_guard(order, jnp.where(is_near, 1.0, chances))
+        return Rare(jnp.where(is_near, still, chances), nudge, guard)
+
+    def factor(self, exponent: Array, rate: Array) -> Array:
+        """p^exponent · exp(−rate · p) at each probability p, over that at its frozen copy."""
+        if self.nudge is None:
+            return jnp.ones((1, 1))
+        return self.nudge.power(exponent, 0.0).to_float() * jnp.exp(-rate * self.nudge.step)

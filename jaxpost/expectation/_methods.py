@@ -21,6 +21,8 @@ from jaxpost.expectation._tallies import tallied_log_psi
 from jaxpost.expectation._tiles import BLOCK_CELLS, Method, each_strip
 
 Stage: TypeAlias = Callable[..., Any]
+Formula: TypeAlias = Callable[[Problem, Array, int], Array]
+"""log ψ for one problem and one n, right in its derivatives up to a given order."""
 
 # XLA shares each operation on a large tile among its threads. That is the only way to use them
 # under tracing, but otherwise whole tiles go to the library's own threads, which is faster.
@@ -122,14 +124,15 @@ def _general(problems: Problem, n: Array, derivative: Derivative) -> Array:
     return derivative.of(lambda problems, n: each_cell(problems, n, cell), problems, n)
 
 
-def _formula(
-    problems: Problem, n: Array, formula: Callable[[Problem, Array], Array], derivative: Derivative
-) -> Array:
+def _formula(problems: Problem, n: Array, formula: Formula, derivative: Derivative) -> Array:
+    def cell(problem: Problem, n: Array) -> Array:
+        return formula(problem, n, derivative.order)
+
     def tile(problems: Problem, n: Array) -> Array:
         if n.shape[1] == 1:
-            log_psi = each_cell(problems, n, formula)
+            log_psi = each_cell(problems, n, cell)
         else:
-            log_psi = jax.vmap(jax.vmap(formula, (None, 0)))(problems, n)
+            log_psi = jax.vmap(jax.vmap(cell, (None, 0)))(problems, n)
         return derivative.from_log(log_psi)
 
     return derivative.of(tile, problems, n)

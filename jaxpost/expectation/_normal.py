@@ -19,7 +19,7 @@ def mirrored(theta0: Array, theta1: Array, pivot: Array) -> Array:
     return pivot + ((theta0 - pivot) + (theta1 - pivot))
 
 
-def normal_log_psi(problem: Problem, n: Array) -> Array:
+def normal_log_psi(problem: Problem, n: Array, _: int) -> Array:
     """The posterior mean is itself normal under θ1, so ψ is one normal density at θ0."""
     assert isinstance(problem.family, families.Normal)
     assert isinstance(problem.prior, priors.Normal)
@@ -37,7 +37,7 @@ def normal_log_psi(problem: Problem, n: Array) -> Array:
     return NormalKernel(problem.theta0, shift, precision / (1 + share)).density().log
 
 
-def multivariate_normal_log_psi(problem: Problem, n: Array) -> Array:
+def multivariate_normal_log_psi(problem: Problem, n: Array, _: int) -> Array:
     """The same in d dimensions. With the precisions B of the prior and D of the data, that density
     has the covariance (B + D)⁻¹ (B + 2D) (B + D)⁻¹.
     """

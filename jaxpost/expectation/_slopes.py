@@ -158,7 +158,8 @@ def _routes(problem: Problem, n: Array, derivative: Derivative) -> Array:
     prior = found.prior.where(n > 0, prior)
     prior, total = (x.where(~is_impossible(prior, total)) for x in (prior, total))
     value = prior.to_log() + total.to_log() if derivative.of_log else (prior * total).to_float()
-    value += formula_edge_guard(family, jnp.hstack([parts.theta0, parts.theta1, measure.atoms]), n)
+    thetas = jnp.hstack([parts.theta0, parts.theta1, measure.atoms])
+    value += formula_edge_guard(family, thetas, n, derivative.order)
     rows = [(value + edge_guard(n), jnp.where(n > 0, found.noise, 0.0) + prior_noise)]
     if logs is not None:
         log, noise = _polynomial(logs, parts.n, derivative.order)

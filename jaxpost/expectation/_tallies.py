@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.expectation._edges import near_edge_guard
+from jaxpost.expectation._edges import Rare, near_edge_guard
 from jaxpost.expectation._problem import Problem
 from jaxpost.numerics import Scaled, edge_guard, gamma_density, minus_product
 
@@ -38,22 +38,23 @@ def tallies_at(ranks: Array, n: Array, outcomes: int) -> list[Array]:
     return [*counts, previous - ranks - 1, ranks]
 
 
-def tallied_log_psi(problem: Problem, n: Array) -> Array:
+def tallied_log_psi(problem: Problem, n: Array, order: int) -> Array:
     family = problem.family
     measure = problem.prior.measure(family)
     target = measure.target(problem.theta0)
     chances = family.probabilities(problem.theta1)
+    truth = Rare.of(chances, n, order)
     size = _BLOCK_WITH_QUADRATURE if measure.slabs else _BLOCK
     count = _choose(n + family.outcomes - 1, family.outcomes - 1)
 
     def add_block(i: Array, total: Scaled) -> Scaled:
         ranks = i * size + np.arange(float(size))
         counts = tallies_at(jnp.minimum(ranks, count - 1), n, family.outcomes)
-        k, p = jnp.stack(counts), chances[:, None]
+        k, p = jnp.stack(counts), truth.chances
         log_chance = gamma_density(k + 1, n * p, minus_product(k + 1, n, p)).to_log().sum(axis=0)
         likelihood = family.likelihood(target.theta, counts)
         marginal = measure.joint(likelihood).sum()
-        terms = Scaled(log_chance) * likelihood.zeros() / marginal
+        terms = Scaled(log_chance, truth.factor(k, n).prod(axis=0)) * likelihood.zeros() / marginal
         return total + terms.where((marginal.factor != 0) & (ranks < count)).sum()
 
     nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(()))
@@ -62,5 +63,6 @@ def tallied_log_psi(problem: Problem, n: Array) -> Array:
     total = (total / gamma_density(n + 1, n, 1.0)).where(n > 0, Scaled(0.0))
     log_psi = jnp.where(total.live_log == -jnp.inf, -jnp.inf, (target.prior * total).to_log())
     at_atoms = [family.probabilities(measure.atoms)] if len(measure.atoms) else []
-    edges = chances, family.probabilities(target.theta), measure.weights.factor, *at_atoms
-    return log_psi + edge_guard(*edges) + near_edge_guard(*edges[:2], *at_atoms)
+    edges = family.probabilities(target.theta), *at_atoms
+    guards = edge_guard(chances, measure.weights.factor, *edges) + near_edge_guard(order, *edges)
+    return log_psi + guards + truth.guard

@@ -236,3 +236,28 @@ def test_a_derivative_that_overflows_spoils_no_other():
         gradient = jax.jacfwd(discrete_psi)(x, n)
         assert gradient[5] == pytest.approx(expected, rel=1e-11)
         assert gradient[6] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("has_density", [True, False])
+def test_a_rare_outcome(has_density):
+    """With two outcomes, categorical data are coin tosses."""
+    atoms = np.array([[0.2, 0.8], [0.6, 0.4]])
+    prior = priors.Dirichlet([1, 3]) if has_density else priors.Discrete(atoms, [1, 1])
+
+    def log_psi(x):
+        theta0, theta1 = jnp.stack([x, 1 - x], axis=1)
+        theta0 = theta0 if has_density else atoms[0]
+        return jp.log_psi(families.Categorical(2), prior, theta0, theta1, 9)
+
+    def exact(x):
+        def log_marginal(k):
+            if has_density:
+                return mp.log(mp.beta(1 + k, 12 - k))
+            return mp.log(mp.fsum(mp.mpf(p) ** k * (1 - mp.mpf(p)) ** (9 - k) for p in atoms[:, 0]))
+
+        theta0, density = (x[0], (1 - x[0]) ** 2) if has_density else (0.2, 1)
+        return mp.log(bernoulli_psi(log_marginal, density, theta0, x[1], 9))
+
+    for x in [0.2, 0.4], [0.2, 1e-14], [1e-14, 0.4], [1e-100, 1e-100], [0.01, 0.03]:
+        got = jax.jacfwd(jax.jacfwd(log_psi))(np.array(x))
+        np.testing.assert_allclose(got, differences(exact, x)[2], rtol=1e-9, atol=1e-12)
