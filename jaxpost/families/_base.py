@@ -15,6 +15,7 @@ from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integrate_positive
 
 MAX_STAGES = 9
+_LEVEL_SPAN = 1e-3  # In widths. Over this, a likelihood that matters changes by a few per cent.
 _SCORED_N = 4.0  # With fewer, a deviation below the mean would reach the end of a range.
 
 
@@ -82,7 +83,10 @@ class AbstractFamily(AbstractSummable):
         mode, width = self.likelihood(space.spread(0.5), n, u).mode_and_width()
         pivot = jnp.clip(mode, space.low + width / 2, space.high - width / 2)
         if near is not None:
-            nearest = jnp.clip(pivot, near.min(), near.max())
+            low, high = near.min(), near.max()
+            # Where the likelihood is all but level, its first-order terms are least at the middle.
+            is_level = high - low < _LEVEL_SPAN * width
+            nearest = jnp.where(is_level, low / 2 + high / 2, jnp.clip(pivot, low, high))
             pivot = jnp.where(space.interior.contains(nearest), nearest, pivot)
         return self.likelihood(lax.stop_gradient(pivot), n, u)
 
@@ -120,6 +124,10 @@ class AbstractFamily(AbstractSummable):
     def summary(self, total: Array, n: Array) -> Array:
         """The statistic of n observations that add up to `total`."""
         return total
+
+    def uncentred(self, u: Array) -> Array:
+        """The statistic as a user knows it, if this family measures it from a centre."""
+        return u
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
         """Independent observations."""

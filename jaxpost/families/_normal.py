@@ -61,3 +61,25 @@ class Normal(AbstractContinuousFamily):
 
     def noise_variance(self) -> Array:
         return self.sigma**2
+
+    def centred(self, centre: Array) -> "Normal":
+        """The same data and the same θ, with the mean less `centre` as the statistic."""
+        return _CentredNormal(self.sigma, centre)
+
+
+class _CentredNormal(Normal):
+    """Far from 0, floats are too coarse to hold the mean itself to a share of its deviation."""
+
+    centre: Array
+
+    def __init__(self, sigma: Array, centre: Array) -> None:
+        self.sigma, self.centre = sigma, centre
+
+    def statistic(self, theta: Array, n: Array) -> Domain:
+        return super().statistic(theta - self.centre, n)
+
+    def likelihood(self, pivot: Array, n: Array, u: Split) -> NormalKernel:
+        return NormalKernel(pivot, u.minus(pivot - self.centre), n / self.sigma**2)
+
+    def uncentred(self, u: Array) -> Array:
+        return self.centre + u

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from jax import lax
 
 from jaxpost._arrays import EPSILON, Array, namespace
 from jaxpost._validation import AbstractValidated, Requirement
 from jaxpost.families import AbstractModel, Space
+from jaxpost.numerics import Scaled, log_quotient, nonzero
 from jaxpost.priors._measure import Measure
 
 
@@ -148,6 +150,13 @@ def weight_requirements(weights: Array, count: int, parts: str) -> Iterator[Requ
     # The sum is 0 just if the largest is, and NumPy finds it much faster.
     total = namespace(weights).einsum("...j->...", weights)
     yield Requirement("the largest of the weights", total, total > 0, "be positive")
+
+
+def normalised(weights: Array) -> Scaled:
+    """Taken against the largest, so that no logarithm of their unit is added and taken off."""
+    sizes, top = lax.stop_gradient((nonzero(weights), weights.max()))
+    shares = Scaled(log_quotient(sizes, top), weights / sizes)
+    return shares / shares.sum()
 
 
 def as_prior(name: str, prior: object) -> AbstractPrior:

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterator
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import lax, random
@@ -10,7 +11,7 @@ from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._validation import Requirement, finite, positive
 from jaxpost.families import AbstractModel
 from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel
-from jaxpost.numerics import Node, Scaled, Split
+from jaxpost.numerics import Node, Scaled, Split, log1p, log_quotient
 from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import AbstractConjugateSlab, Measure
@@ -39,6 +40,9 @@ class AbstractConjugate(AbstractContinuous):
         """The p for which the mass within a distance d of an end goes as d^p."""
         return ()
 
+    def conjugate_slab(self) -> "_ConjugateSlab":
+        return _ConjugateSlab(self)
+
     def shape_within(self, inside: Window) -> "_KernelShape":
         mean, width = lax.stop_gradient(self.mean_and_width())
         # Measured from inside the window, the shape keeps its digits however far out that is.
@@ -49,7 +53,7 @@ class AbstractConjugate(AbstractContinuous):
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         if window is None and self.is_conjugate(family):
-            return Measure.of_slab(_ConjugateSlab(self))
+            return Measure.of_slab(self.conjugate_slab())
         inside = self.support().meet(window)
         slab = IntegratedSlab(shape := self.shape_within(inside), inside)
         if window is None:
@@ -75,6 +79,25 @@ class _ConjugateSlab(AbstractConjugateSlab):
 
     def log_density(self, law: AbstractKernel) -> Array:
         return law.density().log
+
+
+class _NormalSlab(_ConjugateSlab):
+    keeps_small_logs: ClassVar[bool] = True
+
+    def split_sample(self, key: Array) -> Split:
+        mean, width = self.prior.mean_and_width()
+        return Split(mean, width * random.normal(key))
+
+    def log_marginal(self, likelihood: AbstractKernel) -> Array:
+        law = self.law(likelihood)
+        assert isinstance(likelihood, NormalKernel)
+        assert isinstance(law, NormalKernel)
+        update, data, prior = likelihood.update(law), likelihood.precision, law.precision
+        # The logs of the two densities' heights would cancel under a narrow prior.
+        narrowing = jnp.where(
+            data < prior, log1p(jnp.minimum(data, prior) / prior), log_quotient(data + prior, prior)
+        )
+        return update.log_likelihood - (prior * update.prior.excess**2 + narrowing) / 2
 
 
 class _KernelShape(AbstractShape):
@@ -187,6 +210,9 @@ class Normal(AbstractConjugate):
 
     def is_conjugate(self, family: AbstractModel) -> bool:
         return family.kernel is NormalKernel
+
+    def conjugate_slab(self) -> _NormalSlab:
+        return _NormalSlab(self)
 
     def sample(self, key: Array) -> Array:
         return self.mu + self.sigma * random.normal(key)

@@ -9,8 +9,13 @@ from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, namespace, preci
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement, finite
 from jaxpost.families import AbstractModel, Space
-from jaxpost.numerics import Scaled
-from jaxpost.priors._base import AbstractPrior, AbstractScalarPrior, Window, weight_requirements
+from jaxpost.priors._base import (
+    AbstractPrior,
+    AbstractScalarPrior,
+    Window,
+    normalised,
+    weight_requirements,
+)
 from jaxpost.priors._measure import Measure
 from jaxpost.priors._vector import VectorAtoms
 
@@ -82,6 +87,5 @@ class Discrete(AbstractScalarPrior):
         return (self._within(window) & (self.weights > 0)).any(axis=-1)
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
-        weights = Scaled.of(self.weights)
-        weights = weights / weights.sum()
+        weights = normalised(self.weights)
         return Measure(self.atoms, (), weights.where(self._within(window)) if window else weights)

@@ -2,9 +2,10 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax, random
 
@@ -35,6 +36,10 @@ def nearest_atom(atoms: Array, theta: Array, precision: float = EPSILON) -> Arra
 class AbstractSlab(eqx.Module):
     """A density on θ. A likelihood's leaves have one axis, over values of the statistic."""
 
+    is_closed_form: ClassVar[bool] = False
+    keeps_small_logs: ClassVar[bool] = False
+    """Whether the error of a `log_marginal` near 0 shrinks with it."""
+
     @abc.abstractmethod
     def density(self, theta: Array) -> Scaled: ...
 
@@ -45,6 +50,10 @@ class AbstractSlab(eqx.Module):
     @abc.abstractmethod
     def sample(self, key: Array) -> Array:
         """One draw of θ."""
+
+    def split_sample(self, key: Array) -> Split:
+        """The same draw, with any digits that one float cannot hold."""
+        return Split(self.sample(key))
 
     @abc.abstractmethod
     def log_marginal(self, likelihood: Any) -> Array:
@@ -57,6 +66,8 @@ class AbstractSlab(eqx.Module):
 
 class AbstractConjugateSlab(AbstractSlab):
     """A density whose posterior is known: marginal = likelihood · prior / posterior, at any θ."""
+
+    is_closed_form: ClassVar[bool] = True
 
     @abc.abstractmethod
     def law(self, likelihood: AbstractKernel) -> AbstractKernel:
@@ -110,6 +121,10 @@ class Measure(eqx.Module):
     def times(self, weight: Scaled) -> "Measure":
         return Measure(self.atoms, self.slabs, self.weights * weight)
 
+    def only(self, kept: Array) -> "Measure":
+        """Without the components that are not `kept`."""
+        return Measure(self.atoms, self.slabs, self.weights.where(kept))
+
     def target(self, theta0: Array) -> Target:
         """The prior's probability at θ0 if it lists that atom, and otherwise its density."""
         count = len(self.atoms)
@@ -139,19 +154,33 @@ class Measure(eqx.Module):
         marks = (slab.landmarks(jnp.array(spreads)) for slab in self.slabs)
         return lax.stop_gradient(jnp.concatenate([self.atoms, *marks]))
 
+    def log_densities(self, thetas: Array) -> Array:
+        """Of its slabs together, at each of a list of points."""
+        slabs = Measure(jnp.zeros(0), self.slabs, self.weights[len(self.atoms) :])
+        return jax.vmap(slabs.target)(thetas).prior.to_log()
+
     def sample(self, key: Array) -> Array:
         """One draw of θ."""
-        choice, draw = random.split(key)
-        draws = jnp.hstack([self.atoms, *(slab.sample(draw) for slab in self.slabs)])
-        return draws[random.categorical(choice, self.weights.to_log())]
+        return self.split_sample(key).value
 
-    def joint(self, likelihood: AbstractLikelihood) -> Scaled:
-        """Each component's weight times its marginal likelihood ratio: (components, statistics)."""
+    def split_sample(self, key: Array) -> Split:
+        """The same draw, with any digits that one float cannot hold."""
+        choice, draw = random.split(key)
+        draws = Split(self.atoms, 0 * self.atoms), *(x.split_sample(draw) for x in self.slabs)
+        chosen = random.categorical(choice, self.weights.to_log())
+        return Split(*(jnp.hstack(parts)[chosen] for parts in zip(*draws, strict=True)))
+
+    def ratios(self, likelihood: AbstractLikelihood) -> Scaled:
+        """Each component's marginal likelihood ratio: (components, statistics)."""
         parts = [Scaled(slab.log_marginal(likelihood))[None] for slab in self.slabs]
         if len(self.atoms):
             parts.insert(0, likelihood.ratio(Split(self.atoms[:, None])))
+        return Scaled.concatenate(parts)
+
+    def joint(self, likelihood: AbstractLikelihood) -> Scaled:
+        """The `ratios` times their weights."""
         weights = self.weights[:, None]
-        return (weights * Scaled.concatenate(parts)).where(weights.log != -jnp.inf)
+        return (weights * self.ratios(likelihood)).where(weights.log != -jnp.inf)
 
     def shifts(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
         """`AbstractSlab.shift` for each component: two arrays of (components, statistics)."""

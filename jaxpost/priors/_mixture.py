@@ -10,8 +10,13 @@ from jaxpost._arrays import Array, ArrayLike, as_real, namespace
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement
 from jaxpost.families import AbstractModel, Space
-from jaxpost.numerics import Scaled
-from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, weight_requirements
+from jaxpost.priors._base import (
+    AbstractScalarPrior,
+    Window,
+    as_scalar_prior,
+    normalised,
+    weight_requirements,
+)
 from jaxpost.priors._measure import Measure
 
 MAX_COMPONENTS = 256
@@ -71,8 +76,7 @@ class Mixture(AbstractScalarPrior):
         return functools.reduce(operator.or_, each)
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
-        weights = Scaled.of(self.weights)
-        weights = weights / weights.sum()
+        weights = normalised(self.weights)
         return Measure.join(
             [c.measure(family, window).times(weights[i]) for i, c in enumerate(self.components)]
         )

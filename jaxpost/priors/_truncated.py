@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpost._arrays import Array, ArrayLike, as_real, namespace
 from jaxpost._validation import Requirement
 from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
 from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, window_requirement
-from jaxpost.priors._measure import Measure
+from jaxpost.priors._measure import AbstractSlab, Measure
+
+_FAR_OUT = -100.0  # A log mass whose own rounding is about that of a quadrature.
 
 
 class Truncated(AbstractScalarPrior):
@@ -58,6 +62,25 @@ class Truncated(AbstractScalarPrior):
 
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         whole = self.prior.measure(family, self._window)
-        part = whole if window is None else self.prior.measure(family, self._window.meet(window))
         mass = whole.weights.sum()
-        return part.times(Scaled(jnp.where(jnp.isinf(mass.log), jnp.nan, 0.0)) / mass)
+        scale = Scaled(jnp.where(jnp.isinf(mass.log), jnp.nan, 0.0)) / mass
+        if window is None:
+            return whole.times(scale)
+        part = self.prior.measure(family, self._window.meet(window)).times(scale)
+        if not (self.is_named and part.slabs):
+            return part
+        # Far out in a tail, both masses have huge logarithms, whose difference has few digits.
+        shares = jnp.hstack(
+            [jnp.full(len(part.atoms), jnp.nan), *map(_log_share, part.slabs, whole.slabs)]
+        )
+        is_far = (whole.weights.log < _FAR_OUT) & jnp.isfinite(shares + part.weights.log)
+        weights = whole.times(scale).weights * Scaled(jnp.where(is_far, shares, 0.0))
+        return Measure(part.atoms, part.slabs, weights.where(is_far, part.weights))
+
+
+def _log_share(part: AbstractSlab, whole: AbstractSlab) -> Array:
+    """Of the whole's mass in the part, which is the ratio of their densities anywhere there."""
+    marks = lax.stop_gradient(part.landmarks(jnp.zeros(1)))
+    heights = jax.vmap(part.density)(marks).to_log()
+    best = jnp.where(jnp.isfinite(heights), heights, -jnp.inf).argmax()
+    return whole.density(marks[best]).to_log() - heights[best]
