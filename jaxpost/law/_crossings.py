@@ -32,6 +32,7 @@ class Survey(NamedTuple):
 
     nodes: Array
     levels: Array
+    noise: Array
     turns: Array
     """Where the level may peak or dip, as (turns, 3): between the first and the last, and so far
     at the middle. The ends of the grid are turns too."""
@@ -52,6 +53,11 @@ class Crossings(NamedTuple):
     lower_level: Array
     upper_level: Array
     """The lowest level of those that are above."""
+
+    @property
+    def rises(self) -> Array:
+        """Whether the stretch that each cut begins is above."""
+        return (jnp.arange(len(self.cuts)) % 2 == 1) == self.starts_above
 
 
 def _grid(family: AbstractFamily, landmarks: Array, n: Array) -> tuple[Array, Array, Array]:
@@ -116,7 +122,7 @@ def survey(
     is_constant, clearest = ~moves.any(), jnp.where(nodes < jnp.inf, noise, jnp.inf).argmin()
     turn_levels = levels[jnp.where(is_constant, clearest, places[:, 1])]
     turns = nodes[places], turn_levels, is_turn.sum() + 2
-    return Survey(nodes, levels, *turns, is_constant, failed)
+    return Survey(nodes, levels, noise, *turns, is_constant, failed)
 
 
 class _Zoom(NamedTuple):
@@ -134,7 +140,7 @@ def _zoom(
     def is_open(zoom: _Zoom) -> Array:
         (low, _, high), heights = zoom.places, sign * zoom.levels
         finest = 1.0 + is_turn if lattice else 2 * EPSILON * jnp.maximum(abs(low), abs(high))
-        is_flat = ~(heights[1] - heights[::2].min() > 4 * EPSILON * (1 + jnp.abs(heights[1])))
+        is_flat = ~(heights[1] - heights[::2].min() > 4 * EPSILON * jnp.abs(heights[1]))
         return (high - low > finest) & ~(is_turn & is_flat) & (zoom.rounds < _MOST_ZOOMS)
 
     def narrow(zoom: _Zoom) -> _Zoom:

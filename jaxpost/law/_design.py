@@ -17,13 +17,13 @@ from jaxpost.expectation import Cellwise
 from jaxpost.law._experiment import (
     Case,
     Experiment,
-    Trial,
     as_family,
     belief_requirements,
     point_or_prior,
 )
 from jaxpost.law._hypotheses import Rival
 from jaxpost.law._predictive import as_measure
+from jaxpost.law._trial import Trial
 
 MOST_CUTS = 16
 _SPREADS, _EVEN = (-3.0, -1.0, 0.0, 1.0, 3.0), np.linspace(0, 1, 65)
@@ -64,7 +64,10 @@ def _extreme(case: Case, _: int = 0) -> Array:
     gaps = jnp.where(
         family.space.interior.contains(thetas), ratios - jnp.log(case.argument), jnp.nan
     )
-    is_top, is_bottom = (jnp.abs(f(gaps)) < experiment.accuracy for f in (jnp.nanmax, jnp.nanmin))
+    # A factor well inside the range of a nearly flat ratio is near both its ends, yet neither.
+    top, bottom = jnp.nanmax(gaps), jnp.nanmin(gaps)
+    tolerance = jnp.fmin(experiment.accuracy, (top - bottom) / 100)
+    is_top, is_bottom = jnp.abs(top) < tolerance, jnp.abs(bottom) < tolerance
     # Data can rule out an atom on an end outright, and then the ratio is reached.
     return (1.0 * is_top - is_bottom) * family.space.interior.contains(atoms).all()
 
@@ -73,12 +76,19 @@ def _outlook(case: Case, order: int) -> Array:
     trial, threshold = Trial.of(case, ties=1.0), jnp.log(case.argument)
     extreme = lax.stop_gradient(_extreme(case))
     threshold = jnp.where(extreme == 0, threshold, extreme * jnp.inf)
-    found, crossings = trial.cross(trial.survey(), threshold)
-    chance = jnp.minimum(trial.chances(crossings, threshold, order).to_float()[1], 1.0)
-    chance = jnp.where(case.n > 0, chance, case.argument <= 1) + trial.guard
-    outer, inner = trial.fringes(found, crossings)
-    fields = chance, outer, chance - inner, crossings.starts_above, crossings.cuts[:MOST_CUTS]
-    return jnp.where(found.failed, jnp.nan, jnp.hstack(fields))
+
+    def fields(trial: Trial) -> tuple[Array, Array]:
+        found, crossings = trial.cross(trial.survey(), threshold)
+        chance = jnp.minimum(trial.chances(crossings, threshold, order).to_float()[1], 1.0)
+        chance = jnp.where(case.n > 0, chance, case.argument <= 1)
+        outer, inner = trial.fringes(found, crossings)
+        cuts = trial.family.uncentred(crossings.cuts[:MOST_CUTS])
+        values = jnp.hstack([chance, outer, chance - inner, crossings.starts_above, cuts])
+        is_doubtful = trial.is_doubtful(found, crossings.cuts, threshold)
+        return jnp.where(found.failed, jnp.nan, values), is_doubtful
+
+    values, is_sure = trial.confirmed(fields, 4 + MOST_CUTS)
+    return values.at[0].add(trial.guard) * jnp.where(is_sure[0], 1.0, jnp.nan)
 
 
 class Design(eqx.Module):
@@ -131,4 +141,5 @@ class Design(eqx.Module):
     def outlook(self, n: Array) -> Outlook:
         """By the general method, for n that broadcast against the designs."""
         values = Cellwise(_outlook, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
-        return Outlook(*(values[..., i] for i in range(4)), values[..., 4:])
+        probability, fringe, floor, starts_enough = (values[..., i] for i in range(4))
+        return Outlook(probability, fringe, floor, starts_enough, values[..., 4:])

@@ -11,7 +11,7 @@ from jaxpost._elementwise import spoiled
 from jaxpost._leaves import gathered, with_trailing_axes
 from jaxpost._validation import enforce
 from jaxpost.expectation import as_sizes, per_problem
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractFamily, Normal
 from jaxpost.law import _triangle
 from jaxpost.law._design import MOST_CUTS, Design
 from jaxpost.law._experiment import MAX_N, refuse_failures
@@ -124,7 +124,9 @@ def evidence_region(
     >>> evidence_region(families.Bernoulli(), priors.Beta(1, 1), 0.5, n=150, factor=10)
     [(0, 56), (94, 150)]
     """
-    design, n = Design.of(family, hypothesis, alternative, ANY_THETA, factor), as_sizes(n)
+    # Normal data are centred on the truth, and the ends of a region are wanted as plain floats.
+    truth = 0.0 if isinstance(family, Normal) else ANY_THETA
+    design, n = Design.of(family, hypothesis, alternative, truth, factor), as_sizes(n)
     if is_traced(design, n) or design.shape or n.ndim:
         raise ValueError("evidence_region takes one concrete design and one n")
     enforce([*design.requirements(), family.size_requirement(n, 1, MAX_N)])

@@ -5,6 +5,7 @@ posterior's log odds, or its log density.
 """
 
 import abc
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,12 +17,14 @@ from jax import lax
 from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._leaves import vector_field
 from jaxpost._validation import AbstractValidated, Requirement, finite
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractCountFamily, AbstractFamily
+from jaxpost.law._flat import rounding_of_atoms, small_log_mean
 from jaxpost.law._predictive import as_measure, guard_edges
-from jaxpost.numerics import Scaled, Split
+from jaxpost.numerics import Scaled, Split, log1p
 from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
 
 _SPREADS = -8.0, -3.0, -1.0, 0.0, 1.0, 3.0, 8.0
+_SMALL = 0.1  # Marginal ratios this near 1 lose a digit or more unless 1 is taken off first.
 
 
 class Contrast(NamedTuple):
@@ -32,6 +35,10 @@ class Contrast(NamedTuple):
     """Of the two, for a likelihood."""
     masses: tuple[Scaled, Scaled]
     """Of the two, before any data."""
+    sides: tuple[Measure, Measure]
+    """The components of the two."""
+    points: Array
+    """Values of θ that the two are told apart at, where the level is steep."""
     landmarks: Array
     """Values of θ near which the level may turn."""
     is_density: Array
@@ -39,12 +46,24 @@ class Contrast(NamedTuple):
 
     def level(self, n: Array, u: Split) -> tuple[Array, Array]:
         """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
-        first, second = (
-            x.to_log()
-            for x in self.marginals(self.family.likelihood_near_peak(n, u, self.landmarks))
-        )
-        noise = 8 * EPSILON * jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
-        return jnp.where(first == -jnp.inf, first, first - second), lax.stop_gradient(noise)
+        likelihood = self.family.likelihood_near_peak(n, u, self.landmarks)
+        first, second = logs = [x.to_log() for x in self.marginals(likelihood)]
+        level, noise = jnp.where(first == -jnp.inf, first, first - second), _rounding(*logs)
+        if all(slab.keeps_small_logs for side in self.sides for slab in side.slabs):
+            (up, size), (down, other) = (small_log_mean(x, likelihood) for x in self.sides)
+            is_flat = size + other < _SMALL
+            level = jnp.where(is_flat, self.prior_level + (up - down), level)
+            # Equal masses have equal logs, whatever the rounding.
+            at_start = jnp.where(self.prior_level == 0, 0.0, self.prior_noise)
+            noise = jnp.where(is_flat, at_start + 8 * EPSILON * (size + other), noise)
+        if isinstance(self.family, AbstractCountFamily):
+            for side, log in lax.stop_gradient(list(zip(self.sides, logs, strict=True))):
+                noise += rounding_of_atoms(self.family, side, log, likelihood, n, u)
+        return level, lax.stop_gradient(noise)
+
+    @property
+    def prior_noise(self) -> Array:
+        return _rounding(*(x.to_log() for x in self.masses))
 
     @property
     def prior_level(self) -> Array:
@@ -61,14 +80,24 @@ class Contrast(NamedTuple):
 
     def level_of(self, value: Array) -> Array:
         rest = jnp.where(self.is_density, 0.0, jnp.log1p(-jnp.minimum(value, 1.0)))
-        return jnp.log(jnp.maximum(value, 0.0)) - rest
+        is_even = ~self.is_density & (jnp.abs(value - 0.5) < _SMALL)
+        near_even = log1p((2 * value - 1) / (1 - value))
+        return jnp.where(is_even, near_even, jnp.log(jnp.maximum(value, 0.0)) - rest)
+
+
+def _rounding(first: Array, second: Array) -> Array:
+    """A bound on that of the difference of two log marginals."""
+    sizes = jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
+    return lax.stop_gradient(8 * EPSILON * (sizes + 0.5))
 
 
 def _between(family: AbstractFamily, first: Measure, second: Measure) -> Contrast:
     return Contrast(
         family,
         lambda likelihood: (first.joint(likelihood).sum(), second.joint(likelihood).sum()),
-        (first.weights.sum(), second.weights.sum()),
+        (Scaled(jnp.zeros(())), Scaled(jnp.zeros(()))),
+        (first, second),
+        jnp.append(first.atoms, second.atoms),
         jnp.hstack([first.landmarks(_SPREADS), second.landmarks(_SPREADS)]),
         jnp.array(False),
         guard_edges(family, first) + guard_edges(family, second),
@@ -105,20 +134,20 @@ class Interval(AbstractHypothesis):
         yield Requirement("low", self.low, self.low < self.high, "be less than high")
 
     def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast:
-        def beyond(end: Array, direction: float) -> Array:
-            """The next float, so that an atom on the end belongs to the interval alone."""
-            still = lax.stop_gradient(end)
-            step = direction * jnp.fmax(
-                jnp.abs(jnp.nextafter(still, direction * jnp.inf) - still), 1e-300
-            )
-            return jnp.where(jnp.isinf(end), end, end + step)
+        ends = jnp.stack([self.low, self.high])
+
+        def measure(window: Window, is_outer: Array) -> Measure:
+            part = prior.measure(family, window)
+            # An atom on an end belongs to the interval alone.
+            is_taken = is_outer & (part.atoms[:, None] == ends).any(axis=1)
+            return part.only(jnp.append(~is_taken, jnp.ones(len(part.slabs), bool)))
 
         windows = Window(
-            jnp.stack([self.low, -jnp.inf, beyond(self.high, 1)]),
-            jnp.stack([self.high, beyond(self.low, -1), jnp.inf]),
+            jnp.stack([self.low, -jnp.inf, self.high]), jnp.stack([self.high, self.low, jnp.inf])
         )
         # The three parts are stacked, so that their quadrature compiles once.
-        parts = lax.map(lambda window: prior.measure(family, window), windows)
+        parts = lax.map(lambda pair: measure(*pair), (windows, np.arange(3) > 0))
+        inner, below, above = (jax.tree.map(operator.itemgetter(i), parts) for i in range(3))
 
         def split(totals: Scaled) -> tuple[Scaled, Scaled]:
             return totals[0], totals[1:].sum()
@@ -127,6 +156,8 @@ class Interval(AbstractHypothesis):
             family,
             lambda likelihood: split(lax.map(lambda part: part.joint(likelihood).sum(), parts)),
             split(jax.vmap(lambda part: part.weights.sum())(parts)),
+            (inner, Measure.join([below, above])),
+            jnp.append(ends, inner.atoms),
             jax.vmap(lambda part: part.landmarks(_SPREADS))(parts).ravel(),
             jnp.array(False),
             jax.vmap(lambda part: guard_edges(family, part))(parts).sum(),
@@ -146,6 +177,8 @@ def _of_atoms(family: AbstractFamily, measure: Measure, thetas: Array) -> Contra
         family,
         lambda likelihood: split(measure.joint(likelihood), chosen[:, None]),
         split(measure.weights, chosen),
+        (measure.only(chosen), measure.only(~chosen)),
+        jnp.append(thetas, atoms),
         jnp.append(measure.landmarks(_SPREADS), thetas),
         ~chosen.any(),
         guard_edges(family, measure),
@@ -202,7 +235,9 @@ class Point(AbstractHypothesis):
             density.where(is_density, contrast.masses[0]),
             Scaled(0.0).where(is_density, contrast.masses[1]),
         )
-        return contrast._replace(marginals=marginals, masses=masses)
+        point = Measure(self.theta[None], (), density.where(is_density)[None])
+        sides = Measure.join([contrast.sides[0], point]), contrast.sides[1]
+        return contrast._replace(marginals=marginals, masses=masses, sides=sides)
 
 
 def as_hypothesis(hypothesis: Any) -> AbstractHypothesis:

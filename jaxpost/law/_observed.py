@@ -1,5 +1,6 @@
 """The posterior along actual data: a user's own, or seeded draws."""
 
+import contextlib
 from typing import Any
 
 import equinox as eqx
@@ -7,12 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_key, as_real, broadcasting, namespace
+from jaxpost._arrays import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    as_key,
+    as_real,
+    broadcasting,
+    is_traced,
+    namespace,
+)
 from jaxpost._elementwise import spoiled
 from jaxpost._leaves import vector_field, with_trailing_axes
 from jaxpost._validation import Requirement, enforce, whole
 from jaxpost.expectation import Cellwise, as_n_max
-from jaxpost.families import AbstractFamily
+from jaxpost.families import AbstractFamily, Normal
+from jaxpost.law._centring import centred_at
 from jaxpost.law._experiment import Experiment, experiment_of
 from jaxpost.law._predictive import ANY_THETA, as_measure
 from jaxpost.numerics import Split, nonzero
@@ -20,36 +31,42 @@ from jaxpost.priors import AbstractPrior
 
 _CHUNK = 64
 _MAX_DRAWS = 10**8
+_MOST_ROUNDING = 2e-8  # Relative, of a posterior. The likely error is a tenth of this estimate.
+_COARSEST_DRAW = 1e-3  # The spacing of the floats at a drawn θ, in deviations of the data's mean.
 
 
 class Data(eqx.Module):
     experiment: Experiment
+    centre: Array
     n: Array = vector_field()
     total: Array = vector_field()
+    """Of the observations less the centre."""
 
 
 def _values(data: Data, _: int) -> Array:
     """The posterior, or NaN for data that the prior rules out."""
     experiment, n = data.experiment, nonzero(data.n)
-    family, contrast = (
-        experiment.family,
-        experiment.hypothesis.contrast(experiment.family, experiment.prior),
-    )
+    contrast = experiment.hypothesis.contrast(experiment.family, experiment.prior)
+    family = centred_at(experiment.family, data.centre)
     likelihood = family.likelihood_near_peak(
         n, Split(family.summary(data.total, n)), contrast.landmarks
     )
     first, second = (x.to_log() for x in contrast.marginals(likelihood))
     level = jnp.where(data.n > 0, first - second, contrast.prior_level)
-    is_known = (data.n > 0) | experiment.prior.is_proper_for(family)
+    error = EPSILON * jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
+    spread = contrast.value(level + error) - contrast.value(level - error)
+    is_lost = spread > _MOST_ROUNDING * contrast.value(level)
+    is_known = jnp.where(data.n > 0, ~is_lost, experiment.prior.is_proper_for(family))
     return jnp.where(is_known, contrast.value(level), jnp.nan) + contrast.guard
 
 
-def _along(experiment: Experiment, n: np.ndarray, totals: Array) -> Array:
-    """The posteriors for totals whose last axis goes with n."""
+def _along(experiment: Experiment, n: np.ndarray, totals: Array, centre: Array) -> Array:
+    """The posteriors for totals whose last axis goes with n. That of their centre has length 1."""
     xp, width = namespace(experiment, totals), 1 if len(n) == 1 else _CHUNK
     chunks = -(-len(n) // width)
     index = np.minimum(np.arange(chunks * width), len(n) - 1).reshape(chunks, width)
-    data = Data(with_trailing_axes(experiment, 1), n[index], xp.asarray(totals)[..., index])
+    experiment, totals = with_trailing_axes(experiment, 1), xp.asarray(totals)
+    data = Data(experiment, centre, n[index], totals[..., index])
     values = Cellwise(_values, (width,))(data)
     return values.reshape(*values.shape[:-2], chunks * width)[..., : len(n)]
 
@@ -58,15 +75,27 @@ def _running_totals(x: Array) -> Array:
     return namespace(x).pad(x.cumsum(axis=-1), [(0, 0)] * (x.ndim - 1) + [(1, 0)])
 
 
+def _without_truth_values(x: ArrayLike) -> ArrayLike:
+    """True and False are a success and a failure."""
+    # Lists that mix them with numbers, and traced ones, are converted as any others are.
+    with contextlib.suppress(ValueError, jax.errors.TracerArrayConversionError):
+        if (array := np.asarray(x)).dtype == bool:
+            return array.astype(float)
+    return x
+
+
 def observations(family: AbstractFamily, x: ArrayLike) -> tuple[Array, Requirement]:
-    x = as_real("x", x)
+    x = as_real("x", _without_truth_values(x))
     if x.ndim == 0:
         raise ValueError("x must list the observations along its last axis, but it is one number")
     return x, family.observable(x)
 
 
 def _possible(values: Array, rank: int) -> Requirement:
-    demand = "have a value, which needs data that the prior allows, and some data if it is improper"
+    demand = (
+        "have a value, which needs data that the prior allows, some data if it is improper, "
+        "and data not so far from both rivals that rounding decides between them"
+    )
     return Requirement("the posterior", values, values == values, demand, rank)
 
 
@@ -97,8 +126,11 @@ def posterior(
     experiment, valid = experiment_of(family, prior, hypothesis, ANY_THETA)
     x, fits = observations(experiment.family, x)
     valid, sizes = valid & enforce([fits]), np.arange(x.shape[-1] + 1.0)
-    totals = _running_totals(x) if running else x.sum(axis=-1, keepdims=True)
-    values = _along(experiment, sizes if running else sizes[-1:], totals)
+    centre = np.zeros(1)
+    if isinstance(family, Normal) and x.shape[-1]:
+        centre = jax.lax.stop_gradient(x[..., :1]) if is_traced(x) else x[..., :1]
+    totals = _running_totals(x - centre) if running else (x - centre).sum(axis=-1, keepdims=True)
+    values = _along(experiment, sizes if running else sizes[-1:], totals, centre)
     # With an improper prior there is no posterior before the first observation.
     enforce([_possible(values[..., int(running and x.shape[-1] > 0) :], 1)])
     return spoiled(values, valid, 1) if running else spoiled(values[..., 0], valid)
@@ -112,9 +144,19 @@ class _Draws(eqx.Module):
 
 
 def _sample(draws: _Draws, _: int) -> Array:
+    """The centre, and then the observations less that."""
     choice, data = jax.random.split(jax.random.wrap_key_data(draws.key, impl="threefry2x32"))
-    theta = as_measure(draws.family, draws.truth).sample(choice)
-    return draws.family.sample(data, theta, (draws.length,))
+    family, truth = draws.family, as_measure(draws.family, draws.truth)
+    theta = truth.split_sample(choice)
+    if not isinstance(family, Normal):
+        return jnp.append(0.0, family.sample(data, theta.value, (draws.length,)))
+    centre = jax.lax.stop_gradient(theta.value)
+    x = family.sample(data, theta.minus(centre), (draws.length,))
+    if not all(slab.is_closed_form for slab in truth.slabs):
+        # Such a density gives its draws as plain floats.
+        is_coarse = EPSILON * jnp.abs(centre) * draws.length**0.5 > _COARSEST_DRAW * family.sigma
+        x = jnp.where(is_coarse, jnp.nan, x)
+    return jnp.append(centre, x)
 
 
 @broadcasting
@@ -141,7 +183,9 @@ def posterior_paths(
     key = as_key(key)
     keys = jax.random.bits(key, (int(paths), 2), np.uint32)
     experiment = with_trailing_axes(experiment, 1)
-    x = Cellwise(_sample, (last,))(_Draws(experiment.family, experiment.truth, keys, last))
-    values = _along(experiment, np.arange(last + 1.0), _running_totals(x))
+    x = Cellwise(_sample, (last + 1,))(_Draws(experiment.family, experiment.truth, keys, last))
+    demand = "be drawn where floats are far finer than the deviation of the data's mean"
+    enforce([Requirement("theta", x[..., 0], ~namespace(x).isnan(x[..., -1]), demand)])
+    values = _along(experiment, np.arange(last + 1.0), _running_totals(x[..., 1:]), x[..., :1])
     enforce([_possible(values[..., 1:], 1)])
     return spoiled(values, valid, 2)

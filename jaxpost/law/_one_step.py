@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting
+from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced
 from jaxpost._elementwise import spoiled
 from jaxpost._validation import Requirement, enforce
 from jaxpost.expectation import Cellwise
-from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.families import AbstractFamily, Bernoulli, Normal
+from jaxpost.law._centring import centred_at
 from jaxpost.law._experiment import experiment_of
 from jaxpost.law._hypotheses import Point
 from jaxpost.law._observed import Data, observations
@@ -38,11 +39,8 @@ class OneStep(NamedTuple):
 
 def _one_step(data: Data, _: int) -> Array:
     experiment, n, total = data.experiment, data.n[0], data.total[0]
-    family, theta1, measure = (
-        experiment.family,
-        experiment.truth,
-        experiment.prior.measure(experiment.family),
-    )
+    family, theta1 = centred_at(experiment.family, data.centre), experiment.truth
+    measure = experiment.prior.measure(experiment.family)
     assert isinstance(experiment.hypothesis, Point)
     target = measure.target(experiment.hypothesis.theta)
 
@@ -60,10 +58,12 @@ def _one_step(data: Data, _: int) -> Array:
     later = family.total(summand, statistic, tolerance=experiment.accuracy / 10)[0]
     likelihood, joint, now = seen_from_theta0(jnp.maximum(n, _NO_DATA), total[None])
     shares = (joint / joint.sum()).to_float()
-    mean = target.theta + jnp.where(shares == 0, 0.0, shares * measure.shifts(likelihood)[0]).sum()
+    shift = jnp.where(shares == 0, 0.0, shares * measure.shifts(likelihood)[0]).sum()
     now = now[0].where(n > 0, Scaled(0.0))
     results = target.prior * now, target.prior * later, later / now
-    return jnp.stack([*(x.to_float() for x in results), mean]) + guard_edges(family, measure)
+    return jnp.stack([*(x.to_float() for x in results), target.theta + shift, shift]) + guard_edges(
+        family, measure
+    )
 
 
 @broadcasting
@@ -87,14 +87,18 @@ def one_step(
     valid = valid & enforce([fits])
     if not (x.shape[-1] or experiment.prior.is_proper_for(family)):
         raise ValueError("x must hold an observation, since the prior is improper")
-    data = Data(experiment, np.full(1, float(x.shape[-1])), x.sum(axis=-1, keepdims=True))
-    values = Cellwise(_one_step, (4,))(data)
+    theta0, centre = as_real("theta0", theta0), np.zeros(())
+    if isinstance(family, Normal):
+        centre = jax.lax.stop_gradient(theta0) if is_traced(theta0) else theta0
+    total = (x - centre[..., None]).sum(axis=-1, keepdims=True)
+    data = Data(experiment, centre, np.full(1, float(x.shape[-1])), total)
+    values = Cellwise(_one_step, (5,))(data)
     demand = "be possible under theta0, where the prior must be finite"
     valid = valid & enforce(
-        [Requirement("the sum of x", data.total[..., 0], abs(values).max(axis=-1) < np.inf, demand)]
+        [Requirement("the sum of x", x.sum(axis=-1), (abs(values) < np.inf).all(axis=-1), demand)]
     )
-    now, later, factor, mean = (spoiled(values[..., i], valid) for i in range(4))
-    between = (mean - as_real("theta0", theta0)) * (mean - experiment.truth) <= 0
+    now, later, factor, mean, shift = (spoiled(values[..., i], valid) for i in range(5))
+    between = shift * (shift - (experiment.truth - theta0)) <= 0
     return OneStep(now, later, factor, mean, between)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxpost._arrays import Array, is_traced
 from jaxpost.expectation import Cellwise
-from jaxpost.law._experiment import Case, Trial, accuracy_of
+from jaxpost.law._experiment import Case, accuracy_of
 from jaxpost.law._posterior_law import PosteriorLaw
 from jaxpost.law._predictive import ANY_THETA, predictive
 from jaxpost.law._table import FiniteLaw
+from jaxpost.law._trial import Trial
 from jaxpost.numerics import Split
 
 FLOOR = 1e-100

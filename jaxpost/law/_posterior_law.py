@@ -16,18 +16,19 @@ from jaxpost._leaves import broadcast_batch_shapes, with_trailing_axes
 from jaxpost._validation import Requirement, enforce
 from jaxpost.expectation import Cellwise, as_sizes, per_problem, psi
 from jaxpost.families import AbstractFamily
+from jaxpost.law._bins import Function, features_of
+from jaxpost.law._expectation import expectation
 from jaxpost.law._experiment import (
     MAX_N,
     Case,
     Experiment,
-    Trial,
     experiment_of,
     refuse_failures,
 )
 from jaxpost.law._hypotheses import Point
-from jaxpost.law._predictive import sum_between
 from jaxpost.law._quantile import quantile
-from jaxpost.numerics import Scaled, Split, without_slope
+from jaxpost.law._trial import Trial
+from jaxpost.numerics import are_too_many, without_slope
 from jaxpost.priors import AbstractPrior
 
 
@@ -40,38 +41,17 @@ def _tails(case: Case, order: int) -> Array:
         jnp.where(contrast.is_density | (q >= 1), 0.0, -jnp.log1p(-(2.0**-54) / (1 - q)))
     )
     threshold = coarse if trial.family.lattice else contrast.level_of(q)
-    found, crossings = trial.cross(trial.survey(), threshold)
-    tails = trial.chances(crossings, threshold, order).to_float()
-    is_above = (contrast.prior_level > trial.eased(coarse)) | (q < 0)
-    tails = jnp.where((case.n > 0) & (q >= 0), tails, jnp.stack([~is_above, is_above]))
-    return jnp.where(found.failed, jnp.nan, jnp.minimum(tails, 1.0)) + trial.guard
+    is_above = (contrast.prior_level > trial.eased(coarse, contrast.prior_noise)) | (q < 0)
 
+    def tails(trial: Trial) -> tuple[Array, Array]:
+        found, crossings = trial.cross(trial.survey(), threshold)
+        values = trial.chances(crossings, threshold, order).to_float()
+        values = jnp.where((case.n > 0) & (q >= 0), values, jnp.stack([~is_above, is_above]))
+        is_doubtful = trial.is_doubtful(found, crossings.cuts, threshold)
+        return jnp.where(found.failed, jnp.nan, jnp.minimum(values, 1.0)), is_doubtful
 
-def _expectation(case: Case, _: int) -> Array:
-    trial, (function, of_log_odds) = Trial.of(case, ties=-1.0), case.argument
-    contrast = trial.contrast
-
-    def f(level: Array) -> Array:
-        return function(jnp.where(of_log_odds, level, contrast.value(level)))
-
-    # Between its turns the posterior is monotone, so a narrow peak or dip of it ends a piece.
-    found = trial.cross(trial.survey(), jnp.array(jnp.nan))[0]
-    is_inner = (jnp.arange(len(found.turns)) > 0) & (
-        jnp.arange(len(found.turns)) < found.turn_count - 1
-    )
-    cuts = jnp.sort(jnp.where(is_inner, found.turns[:, 1], jnp.inf))
-
-    def total(is_weighted: Array) -> Scaled:
-        def weight(u: Split) -> Array:
-            return jnp.where(is_weighted, f(contrast.level(trial.n, u)[0]), 1.0)
-
-        tolerance = max(trial.tolerance, trial.accuracy / 10)
-        return sum_between(trial.family, trial.truth, trial.n, cuts, tolerance, weight)
-
-    totals = lax.map(total, jnp.array([False, True]))
-    mean = (totals[1].sum() / trial.checked(totals[0])).to_float()
-    mean = jnp.where(found.failed, jnp.nan, mean)
-    return jnp.where(case.n > 0, mean, f(contrast.prior_level)) + trial.guard
+    values, is_sure = trial.confirmed(tails, 2)
+    return values * jnp.where(is_sure, 1.0, jnp.nan) + trial.guard
 
 
 class PosteriorLaw(eqx.Module):
@@ -88,50 +68,61 @@ class PosteriorLaw(eqx.Module):
         return broadcast_batch_shapes(self.experiment) + self.n.shape
 
     @broadcasting
-    def _each(
-        self, cells: Cellwise, argument: Any, valid: Array, what: str, hint: str = ""
-    ) -> Array:
-        valid = valid & self.valid
+    def _each(self, cells: Cellwise, argument: Any) -> Array:
         experiment = with_trailing_axes(self.experiment, self.n.ndim)
-        values = cells(Case(experiment, without_slope("n", self.n), argument))
-        rank = len(cells.value_shape)
-        enforce([refuse_failures(values[..., 0] if rank else values, what, hint)])
-        return spoiled(values, valid, rank)
+        return cells(Case(experiment, without_slope("n", self.n), argument))
 
-    def _tails(self, q: ArrayLike) -> Array:
+    @broadcasting
+    def _checked(self, values: Array, valid: Array, what: str, hint: str = "") -> jax.Array:
+        enforce([refuse_failures(values, what, hint)])
+        return spoiled(values, valid & self.valid)
+
+    def _tail(self, q: ArrayLike, side: int) -> jax.Array:
         q = as_real("q", q)
         valid = enforce([Requirement("q", q, q == q, "be a number")])
-        return self._each(Cellwise(_tails, (2,)), q, valid, "the law of the posterior")
+        values = self._each(Cellwise(_tails, (2,)), q)[..., side]
+        return self._checked(values, valid, "the law of the posterior")
 
     def cdf(self, q: ArrayLike) -> jax.Array:
         """P(posterior ≤ q)."""
-        return self._tails(q)[..., 0]
+        return self._tail(q, 0)
 
     def sf(self, q: ArrayLike) -> jax.Array:
         """P(posterior > q), which keeps its relative accuracy where 1 − `cdf` would not."""
-        return self._tails(q)[..., 1]
+        return self._tail(q, 1)
 
     def quantile(self, p: ArrayLike) -> jax.Array:
         """The least q with `cdf(q)` ≥ p. For p = 0 it is the least value of the posterior."""
         p = as_real("p", p)
         valid = enforce([Requirement("p", p, (p >= 0) & (p <= 1), "be within [0, 1]")])
-        return self._each(Cellwise(quantile), p, valid, "the quantile")
+        return self._checked(self._each(Cellwise(quantile), p), valid, "the quantile")
 
     def expect(self, f: Callable[[Array], Array], *, log_odds: bool = False) -> jax.Array:
         """E f(posterior), for a JAX function from a number to a number.
 
         With `log_odds`, f is given those, or the log of a density. They never round to an end.
         """
+        closure, given = Closure("f", f), self.experiment
+        may_be_density = isinstance(given.hypothesis, Point) and not given.prior.is_discrete
+        ends = -np.inf if log_odds else 0.0, np.inf if log_odds or may_be_density else 1.0
+        places = features_of(f, *ends)
+        demand = "be few enough to list, which is about a thousand"
+        valid = enforce([Requirement("the jumps of f", np.inf, ~are_too_many(places), demand)])
+        return self._expect(Function(closure, np.array(float(log_odds)), places), valid)
+
+    def _expect(self, function: Function, valid: Array) -> jax.Array:
         hint = "f to be finite at the posteriors that occur (log_odds=True may help), "
-        argument = Closure("f", f), np.array(float(log_odds))
-        return self._each(Cellwise(_expectation), argument, np.True_, "the expectation", hint)
+        values = self._each(Cellwise(expectation), function)
+        return self._checked(values, valid, "the expectation", hint)
 
     def mean(self) -> jax.Array:
         """The expected posterior. For a point hypothesis and a point truth it is ψ(n)."""
         given = self.experiment
         if isinstance(given.hypothesis, Point) and not isinstance(given.truth, AbstractPrior):
             return psi(given.family, given.prior, given.hypothesis.theta, given.truth, self.n)
-        return self.expect(lambda q: q)
+        return self._expect(
+            Function(Closure("f", lambda q: q), np.zeros(()), np.zeros(0)), np.True_
+        )
 
 
 @broadcasting

@@ -1,14 +1,16 @@
 """The law of the sufficient statistic u under a prior, and sums over it."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpost._arrays import Array
-from jaxpost.families import AbstractFamily
-from jaxpost.numerics import Scaled, Split, edge_guard
+from jaxpost.families import AbstractFamily, Normal
+from jaxpost.law._heavy_tails import blurred, integrate_line
+from jaxpost.numerics import Domain, Integrand, Scaled, Split, edge_guard
 from jaxpost.priors import AbstractScalarPrior, Measure
 
 ANY_THETA = 0.5
@@ -17,6 +19,18 @@ ANY_THETA = 0.5
 _SHORTEST_PIECE = 4.0  # In standard deviations of u, which no peak of its law is narrower than.
 # A sum over an endless range stops this far below negligible, since its tail may be a power law.
 _DEPTH_ON_LATTICE, _DEPTH_ON_LINE = 100.0, 50.0
+_IDLE = -40.0  # Data with a log chance below this are lost in the rounding of a total of 1.
+_MOST_DOUBT = 1e-12  # That one e-fold of the remote data may add to a mean.
+
+
+class Weights(NamedTuple):
+    values: Array
+    doubts: Array
+    """How far each may be from standing for all the data beyond it."""
+
+
+Weigh: TypeAlias = Callable[[Split, Array], Weights]
+"""Is given some u, and how many cuts lie below them."""
 
 
 def as_measure(family: AbstractFamily, belief: Any) -> Measure:
@@ -51,8 +65,9 @@ def sum_between(
     truth: Measure,
     n: Array,
     cuts: Array,
-    tolerance: float,
-    weight: Callable[[Split], Array] | None = None,
+    tolerance: Array,
+    weigh: Weigh | None = None,
+    may_be_heavy: bool = False,
 ) -> Scaled:
     """The chance of u, or its mean weight, over the even and over the odd stretches between cuts.
 
@@ -62,17 +77,27 @@ def sum_between(
     whole = family.statistic(ANY_THETA, n)
     peaks, deviations = statistics_at(family, truth.landmarks((0.0,)), n)
 
-    def summand(u: Split) -> Scaled:
-        chance = predictive(family, truth, n, u)
+    def summand(stretch: Array, u: Split) -> Scaled:
+        size, seen, log_ratio = blurred(family, n, u) if may_be_heavy else (n, u, 0.0)
+        chance = predictive(family, truth, size, seen) * Scaled(log_ratio)
         chance = Scaled(chance.log, chance.factor[None])
-        if weight is None:
+        if weigh is None:
             return chance
-        values = weight(u)
+        values, doubts = weigh(u, stretch)
         size = lax.stop_gradient(jnp.where(values == 0, 1.0, jnp.abs(values)))
         # Such as the log of a posterior that has underflowed, on data that never come.
-        is_idle = ~jnp.isfinite(values) & (chance.log + jnp.log(whole.scale) < -40)
+        span = jnp.maximum(whole.scale, jnp.abs(u.value)) if may_be_heavy else whole.scale
+        is_idle = ~jnp.isfinite(values) & (chance.log + jnp.log(span) < _IDLE)
+        is_lost = chance.log + jnp.log(jnp.abs(u.value) * doubts / _MOST_DOUBT) > 0
+        size = jnp.where(is_lost, jnp.nan, size)
         weights = Scaled(jnp.log(size), jnp.stack([jnp.abs(values), values]) / size)
         return (chance * weights).where(~is_idle & (chance.log != -jnp.inf))
+
+    def total(f: Integrand, domain: Domain, **options: Any) -> Scaled:
+        if may_be_heavy and isinstance(family, Normal):
+            return integrate_line(f, domain, **options)
+        statistic = whole._replace(guess=domain.guess, scale=domain.scale)
+        return family.total(f, statistic, within=domain[:2], **options)
 
     # Each piece ends at a cut or at a peak of the law, so that no peak lies unseen inside one.
     def add_piece(state: tuple[Array, Scaled]) -> tuple[Array, Scaled]:
@@ -86,15 +111,15 @@ def sum_between(
         scale = jnp.where(deviations[nearest] > 0, deviations[nearest], whole.scale)
         is_bounded = (high < jnp.inf) & ((low > whole.low) | family.lattice)
         depth = _DEPTH_ON_LATTICE if family.lattice else _DEPTH_ON_LINE
-        piece = family.total(
-            summand,
-            whole._replace(guess=guess, scale=scale),
-            within=(low, high),
+        stretch = (cuts <= low).sum()
+        piece = total(
+            functools.partial(summand, stretch),
+            Domain(low, high, guess, scale),
             tolerance=tolerance,
-            channels=1 if weight is None else 2,
+            channels=1 if weigh is None else 2,
             valley=jnp.where(is_bounded, jnp.inf, depth),
         )
-        is_here = jnp.arange(2) == (cuts <= low).sum() % 2
+        is_here = jnp.arange(2) == stretch % 2
         top = lax.stop_gradient(
             jnp.maximum(totals.log, jnp.where(is_here, piece[0].live_log, -jnp.inf))
         )

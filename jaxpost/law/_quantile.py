@@ -7,7 +7,8 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.law._crossings import Crossings, Survey
-from jaxpost.law._experiment import Case, Trial
+from jaxpost.law._experiment import Case
+from jaxpost.law._trial import Trial
 from jaxpost.numerics import polished
 
 _LOG_RANGE = 750.0  # Beyond this a posterior rounds to 0 or to its limit.

@@ -109,7 +109,7 @@ def _factors(design: Design, chosen: np.ndarray, tops: np.ndarray) -> np.ndarray
 
 def _is_flat(ratios: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """For each factor, whether its row of Bayes factors stays near it for two counts running."""
-    has_plateau = (abs(np.diff(ratios)) < 2 * _FLAT_STEP * ratios[:, 1:]).any(axis=1)
+    has_plateau: Array = (abs(np.diff(ratios)) < 2 * _FLAT_STEP * ratios[:, 1:]).any(axis=1)
     is_flat, suspects = np.zeros(len(rows), bool), np.flatnonzero(has_plateau[rows])
     is_near = abs(ratios[rows[suspects]] / factors[suspects, None] - 1) < _FLAT_STEP
     is_flat[suspects] = (is_near[:, 1:] & is_near[:, :-1]).any(axis=1)

@@ -1,0 +1,121 @@
+"""The features of a user's function of the posterior, and the statistics that lie between them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array
+from jaxpost._closure import Closure
+from jaxpost._leaves import vector_field
+from jaxpost.law._crossings import Survey
+from jaxpost.law._hypotheses import Contrast
+from jaxpost.law._trial import Trial
+from jaxpost.numerics import find_features
+
+_SAME_PLACE = 2 * EPSILON  # Relative. A jump may be placed at the float on either side of it.
+_LEAST_GAP = 64 * EPSILON  # Relative, between two cuts, so that a stretch lies between them.
+
+
+class Function(eqx.Module):
+    """A function of the posterior or of its level, with the places where it is rough."""
+
+    f: Closure
+    of_level: Array
+    places: Array = vector_field()
+
+    def argument(self, contrast: Contrast, level: Array) -> Array:
+        return jnp.where(self.of_level, level, contrast.value(level))
+
+    def level(self, contrast: Contrast, argument: Array) -> Array:
+        return jnp.where(self.of_level, argument, contrast.level_of(argument))
+
+    def with_ties(self, trial: Trial, level: Array, noise: Array) -> Array:
+        """f at a row of levels. One that ties with a place counts as on it, as it does in `cdf`."""
+        x = self.argument(trial.contrast, level)
+        if len(self.places):
+            thresholds = self.level(trial.contrast, self.places)
+            is_tie = jnp.abs(level[:, None] - thresholds) < noise[:, None] + trial.margin(
+                thresholds
+            )
+            moves = self.places[is_tie.argmax(axis=1)] - x
+            x += lax.stop_gradient(jnp.where(is_tie.any(axis=1), moves, 0.0))
+        return self.f(x)
+
+
+def features_of(f: Callable[[Array], Array], low: float, high: float) -> Array:
+    """As `find_features` gives them, for a function of any sign and size."""
+
+    def log_size(x: Array) -> Array:
+        value = jnp.asarray(f(x), float)
+        return jnp.log(jnp.abs(value)) + (value < 0)
+
+    return find_features(Closure("f", log_size), np.array(low), np.array(high), np.zeros(0))
+
+
+def _spread_out(x: Array) -> Array:
+    """Sorted numbers, each moved up as far as it takes to stand apart from the last."""
+
+    def step(last: Array, here: Array) -> tuple[Array, Array]:
+        here = jnp.fmax(here, last + _LEAST_GAP * (jnp.abs(last) + 1e-200))
+        return here, here
+
+    return lax.scan(step, jnp.array(-jnp.inf), x)[1]
+
+
+class Bins(NamedTuple):
+    """The places divide the posteriors into bins, and the cuts divide u into stretches."""
+
+    places: Array
+    """Sorted and distinct, and padded with ∞."""
+    thresholds: Array
+    """The level at each place."""
+    cuts: Array
+    """Where the level turns or passes a threshold. Sorted, and padded with ∞."""
+    bins: Array
+    """For each stretch, how many of the places lie below its posteriors."""
+
+    def ends(self, stretch: Array) -> Array:
+        """The places below and above the bin of a stretch."""
+        padded = jnp.hstack([-jnp.inf, lax.stop_gradient(self.places), jnp.inf])
+        return lax.dynamic_slice_in_dim(padded, self.bins[stretch], 2)
+
+
+def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
+    """With the refined survey, and whether rounding leaves some cut in doubt."""
+    places = jnp.sort(jnp.where(jnp.isnan(function.places), jnp.inf, function.places))
+    repeats = jnp.diff(places, prepend=-jnp.inf) <= _SAME_PLACE * jnp.abs(places)
+    places = jnp.sort(jnp.where(repeats, jnp.inf, places))
+    thresholds = function.level(trial.contrast, places)
+    thresholds = jnp.where(places < jnp.inf, thresholds, jnp.inf)
+    wanted = lax.stop_gradient(jnp.append(thresholds, jnp.inf))
+    found = trial.survey()
+    room = len(found.nodes) + 2 * len(places)
+
+    def merged(cuts: Array, steps: Array, more: Array, more_steps: Array) -> tuple[Array, Array]:
+        both = lax.sort((jnp.append(cuts, more), jnp.append(steps, more_steps)), num_keys=1)
+        return both[0][: room + 1], both[1][: room + 1]
+
+    def add(i: Array, state: tuple) -> tuple:
+        found, cuts, steps, first_bin, is_doubtful = state
+        found, crossings = trial.cross(found, wanted[i])
+        more = merged(cuts, steps, crossings.cuts, jnp.where(crossings.rises, 1, -1))
+        is_doubtful |= trial.is_doubtful(found, crossings.cuts, wanted[i])
+        return found, *more, first_bin + crossings.starts_above, is_doubtful
+
+    # The first crossing also refines the turns, so there is one even without any place.
+    count = jnp.maximum((wanted < jnp.inf).sum(), 1)
+    start = found, jnp.full(room + 1, jnp.inf), jnp.zeros(room + 1, int), 0, False
+    found, cuts, steps, first_bin, is_doubtful = lax.fori_loop(0, count, add, start)
+
+    # Between its turns the posterior is monotone, so a narrow peak or dip of it ends a stretch.
+    index = jnp.arange(len(found.turns))
+    turns = jnp.where((index > 0) & (index < found.turn_count - 1), found.turns[:, 1], jnp.inf)
+    cuts, steps = merged(cuts, steps, turns, 0 * index)
+    found = found._replace(failed=found.failed | (cuts[-1] < jnp.inf))
+    cuts = cuts if trial.family.lattice else _spread_out(cuts)
+    bins = first_bin + jnp.append(0, jnp.where(cuts < jnp.inf, steps, 0).cumsum())
+    return found, Bins(places, thresholds, cuts, bins), is_doubtful

@@ -1,0 +1,155 @@
+"""The mean of a user's function of the posterior, summed between the function's features."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpost._arrays import EPSILON, Array
+from jaxpost.law._bins import Bins, Function, bins_of
+from jaxpost.law._crossings import Survey
+from jaxpost.law._experiment import Case
+from jaxpost.law._predictive import Weights
+from jaxpost.law._trial import Trial
+from jaxpost.numerics import Scaled, Split, log1p, slope
+
+# A bin this narrow in the level would lose more than 1e-9 of its width to the rounding of its cuts.
+_NARROW = 1e-6
+_SECANT = 1e-5  # In the level. The rounding and the bias of a central difference are then 1e-10.
+_SHORT = 1e-4  # In deviations of u. The level is straight over this much.
+_STEPS = np.array([1e-7, 1e-3])  # In deviations, the least and the most for that difference.
+_ROUGH_TOLERANCE = 1e-10  # A narrow bump magnifies the rounding of its argument.
+_LAST_DECADES = 1e90  # Sums end at 1e100, and must have converged by here.
+_INSET = 4 * EPSILON  # Relative. It takes a place to a float that is surely on one side of it.
+
+
+def _beside(place: Array, side: Array) -> Array:
+    step = jnp.where(jnp.isinf(place), 0.0, _INSET * jnp.abs(place) + 1e-300)
+    return lax.stop_gradient(place + side * step)
+
+
+class _Summand(NamedTuple):
+    trial: Trial
+    function: Function
+    found: Survey
+    bins: Bins
+
+    def weights(self, u: Split, stretch: Array) -> Weights:
+        trial, function, found = self.trial, self.function, self.found
+        doubts = 0.0
+        if trial.may_be_heavy:
+            # Past the survey the level is out of reach, and f must have stopped changing.
+            last = (found.nodes < jnp.inf).sum() - 1
+            ends = found.nodes[jnp.stack([0, last])]
+            outermost = found.levels[jnp.array([[0, 1], [last, last - 1]])]
+            changes = jnp.abs(jnp.diff(function.f(function.argument(trial.contrast, outermost))))
+            is_below, is_beyond = u.value < ends[0], (u.value < ends[0]) | (u.value > ends[1])
+            doubts = jnp.where(is_beyond, jnp.where(is_below, *changes), 0.0)
+            origin = jnp.where(is_beyond, jnp.where(is_below, *ends), u.origin)
+            u = Split(origin, jnp.where(is_beyond, 0.0, u.offset))
+        if trial.family.lattice:
+            values = function.with_ties(trial, *trial.contrast.level(trial.n, u))
+        else:
+            values = self._on_line(u, stretch)
+        return Weights(values, jnp.where(jnp.abs(u.value) > _LAST_DECADES, jnp.abs(values), doubts))
+
+    def _width(self, stretch: Array) -> Array:
+        """In the level, of the bin that a short stretch runs across; otherwise ∞."""
+        low, high = self.bins.ends(stretch)
+        rest = jnp.where(self.trial.contrast.is_density, 0.0, log1p((high - low) / (1 - high)))
+        width = jnp.where(self.function.of_level, high - low, log1p((high - low) / low) + rest)
+        before, after = (self.bins.bins[jnp.maximum(stretch + i, 0)] for i in (-1, 1))
+        start, stop = self.bins.cuts[stretch - 1], self.bins.cuts[stretch]
+        is_short = stop - start < _SHORT * self.trial.deviation(start)
+        return jnp.where((jnp.abs(after - before) == 2) & (width > 0) & is_short, width, jnp.inf)
+
+    def _on_line(self, u: Split, stretch: Array) -> Array:
+        """f is given arguments from the stretch's own bin, whatever the rounding near its ends.
+
+        Across a narrow bin the level is a straight line. So there it is read at two points farther
+        out instead, for its slope, and the stretch is weighed as if it had its exact length.
+        """
+        contrast, (low, high) = self.trial.contrast, self.bins.ends(stretch)
+        start, stop = self.bins.cuts[stretch - 1], self.bins.cuts[stretch]
+        width = self._width(stretch)
+        is_narrow, length = width < _NARROW, stop - start
+        # The length of the narrowest stretches is mere rounding, and no guide to the slope.
+        step = jnp.clip(_SECANT * length / width, *self.trial.deviation(start) * _STEPS)
+        sides = jnp.where(jnp.arange(len(u.value)) == 0, -step, step)
+        read = Split(
+            jnp.where(is_narrow, start, u.origin),
+            jnp.where(is_narrow, length / 2 + sides, u.offset),
+        )
+        level = contrast.level(self.trial.n, read)[0]
+        steepness = (level[1] - level[0]) / (2 * step)
+        share = u.minus(start) / length
+        across = low + (high - low) * jnp.where(steepness > 0, share, 1 - share)
+        x = jnp.where(is_narrow, across, self.function.argument(contrast, level))
+        inside = jnp.clip(x, _beside(low, 1.0), _beside(high, -1.0))
+        x += lax.stop_gradient(jnp.where(jnp.isinf(x), 0.0, inside - x))
+        stretching = jnp.where(is_narrow, width / (jnp.abs(steepness) * length), 1.0)
+        return self.function.f(x) * stretching
+
+    def swept(self, order: int) -> Array:
+        """0, with the derivatives that come from the motion of f's jumps and kinks."""
+        trial, function, bins = self.trial, self.function, self.bins
+
+        def add(i: Array, total: Array) -> Array:
+            below, above = bins.bins[i], bins.bins[i + 1]
+            index, rise = jnp.minimum(below, above), above - below
+            place = lax.stop_gradient(bins.places[index])
+            u, chances = trial.swept(bins.cuts[i], bins.thresholds[index], order)
+            x = function.argument(trial.contrast, trial.contrast.level(trial.n, u)[0])
+            sides = _beside(place, rise * jnp.array([[-1.0], [1.0]]))
+            before, after = function.f(sides + (x - lax.stop_gradient(x)))
+            gain = (chances.to_float() * (before - after)).sum()
+            # At a pole or a cusp, and across a narrow bin, the derivatives are out of reach.
+            f = lax.stop_gradient(function.f)
+            near, far = jnp.abs(slope(f, jnp.stack([sides, place + 1000 * (sides - place)])))
+            is_lost = (near > 2 * far + 1e-200).any() | (self._width(i + 1) < _NARROW)
+            gain *= jnp.where(is_lost, jnp.nan, 1.0)
+            return total + jnp.where(rise == 0, 0.0, _slopes_only(gain))
+
+        return lax.fori_loop(0, (bins.cuts < jnp.inf).sum(), add, jnp.zeros(()))
+
+
+@jax.custom_jvp
+def _slopes_only(zero: Array) -> Array:
+    """0 even if the argument is NaN, with its derivatives."""
+    return jnp.zeros_like(zero)
+
+
+@_slopes_only.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _slopes_only(*primals), tangents[0]
+
+
+def expectation(case: Case, order: int) -> Array:
+    """For a case whose argument is a `Function`."""
+    trial, function = Trial.of(case, ties=-1.0), case.argument
+
+    def mean(trial: Trial) -> tuple[Array, Array]:
+        found, bins, is_doubtful = bins_of(trial, function)
+        summand = _Summand(trial, function, found, bins)
+        least = jnp.where((bins.places < jnp.inf).any(), _ROUGH_TOLERANCE, 0.0)
+
+        def total(is_weighted: Array) -> Scaled:
+            def weights(u: Split, stretch: Array) -> Weights:
+                values, doubts = summand.weights(u, stretch)
+                return Weights(*(jnp.where(is_weighted, *x) for x in ((values, 1), (doubts, 0))))
+
+            return trial.sum_between(bins.cuts, weights, least)
+
+        totals = lax.map(total, jnp.array([False, True]))
+        value = (totals[1].sum() / trial.checked(totals[0])).to_float()
+        if order and len(bins.places) and not trial.family.lattice:
+            value += summand.swept(order)
+        return jnp.where(found.failed, jnp.nan, value)[None], is_doubtful
+
+    (value,), (is_sure,) = trial.confirmed(mean, 1)
+    at_start = function.with_ties(
+        trial, trial.contrast.prior_level[None], trial.contrast.prior_noise[None]
+    )[0]
+    return jnp.where(case.n > 0, value * jnp.where(is_sure, 1.0, jnp.nan), at_start) + trial.guard

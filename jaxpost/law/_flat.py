@@ -1,0 +1,43 @@
+"""What a nearly flat level needs: its small changes kept, and its true rounding error known."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxpost._arrays import EPSILON, Array
+from jaxpost.families import AbstractCountFamily
+from jaxpost.numerics import Split, log1p, slope
+from jaxpost.priors import Measure
+
+
+def small_log_mean(measure: Measure, likelihood: Any) -> tuple[Array, Array]:
+    """The log of the mean likelihood ratio, and the size of the terms that made it.
+
+    While that size is small, so is the error, where a sum of ratios near 1 would err by 1e-16.
+    """
+    shares = (measure.weights / measure.weights.sum()).to_float()[:, None]
+    terms = shares * jnp.expm1(measure.ratios(likelihood).to_log())
+    terms = jnp.where(shares == 0, 0.0, terms)
+    return log1p(terms.sum(axis=0)), jnp.abs(terms).sum(axis=0)
+
+
+def rounding_of_atoms(
+    family: AbstractCountFamily,
+    measure: Measure,
+    log_marginal: Array,
+    likelihood: Any,
+    n: Array,
+    u: Split,
+) -> Array:
+    """How far the log marginal moves with the last bit of each atom.
+
+    A user who writes 0.9 and 0.1 means a tie at n/2 successes, which the nearest floats miss.
+    """
+    if not len(atoms := measure.atoms):
+        return 0.0
+    joint = Measure(atoms, (), measure.weights[: len(atoms)]).joint(likelihood)
+    elasticity = atoms * slope(family.odds, atoms) / family.odds(atoms)
+    scores = (u.value - family.statistic(atoms, n).guess[:, None]) * elasticity[:, None]
+    moves = jnp.exp(joint.to_log() - log_marginal) * jnp.abs(scores)
+    # An atom on an end of the range is exact.
+    return EPSILON / 2 * jnp.where(jnp.isfinite(moves), moves, 0.0).sum(axis=0)
