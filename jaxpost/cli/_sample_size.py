@@ -81,15 +81,17 @@ def sample_size(
     raise typer.Exit(0 if result["reachable"] else UNREACHABLE)
 
 
+def _bound(x: float) -> str:
+    """To ten digits, or in full if those could hide where it lies beside a distant centre."""
+    return f"{x:.10g}" if abs(x) < 1e4 else repr(x)
+
+
 def _range(low: float, high: float) -> str:
     if low == high:
-        return f"{low:.10g}"
-    if math.isinf(low) or math.isinf(high):
-        bounds = [f"at least {low:.10g}"] * (low > -math.inf) + [f"at most {high:.10g}"] * (
-            high < math.inf
-        )
-        return bounds[0] if bounds else "any number"
-    return f"{low:.10g} to {high:.10g}"
+        return _bound(low)
+    if math.isinf(low):
+        return "any number" if math.isinf(high) else f"at most {_bound(high)}"
+    return f"at least {_bound(low)}" if math.isinf(high) else f"{_bound(low)} to {_bound(high)}"
 
 
 def _summary(

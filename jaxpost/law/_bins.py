@@ -1,59 +1,17 @@
-"""The features of a user's function of the posterior, and the statistics that lie between them."""
+"""The statistics whose posteriors lie between the features of a user's function."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost._closure import Closure
-from jaxpost._leaves import vector_field
 from jaxpost.law._crossings import Survey
-from jaxpost.law._hypotheses import Contrast
+from jaxpost.law._function import Function
 from jaxpost.law._trial import Trial
-from jaxpost.numerics import find_features
 
 _SAME_PLACE = 2 * EPSILON  # Relative. A jump may be placed at the float on either side of it.
 _LEAST_GAP = 64 * EPSILON  # Relative, between two cuts, so that a stretch lies between them.
-
-
-class Function(eqx.Module):
-    """A function of the posterior or of its level, with the places where it is rough."""
-
-    f: Closure
-    of_level: Array
-    places: Array = vector_field()
-
-    def argument(self, contrast: Contrast, level: Array) -> Array:
-        return jnp.where(self.of_level, level, contrast.value(level))
-
-    def level(self, contrast: Contrast, argument: Array) -> Array:
-        return jnp.where(self.of_level, argument, contrast.level_of(argument))
-
-    def with_ties(self, trial: Trial, level: Array, noise: Array) -> Array:
-        """f at a row of levels. One that ties with a place counts as on it, as it does in `cdf`."""
-        x = self.argument(trial.contrast, level)
-        if len(self.places):
-            thresholds = self.level(trial.contrast, self.places)
-            is_tie = jnp.abs(level[:, None] - thresholds) < noise[:, None] + trial.margin(
-                thresholds
-            )
-            moves = self.places[is_tie.argmax(axis=1)] - x
-            x += lax.stop_gradient(jnp.where(is_tie.any(axis=1), moves, 0.0))
-        return self.f(x)
-
-
-def features_of(f: Callable[[Array], Array], low: float, high: float) -> Array:
-    """As `find_features` gives them, for a function of any sign and size."""
-
-    def log_size(x: Array) -> Array:
-        value = jnp.asarray(f(x), float)
-        return jnp.log(jnp.abs(value)) + (value < 0)
-
-    return find_features(Closure("f", log_size), np.array(low), np.array(high), np.zeros(0))
 
 
 def _spread_out(x: Array) -> Array:
@@ -84,6 +42,12 @@ class Bins(NamedTuple):
         return lax.dynamic_slice_in_dim(padded, self.bins[stretch], 2)
 
 
+def turning_points(found: Survey) -> Array:
+    """Between them the posterior is monotone, so a narrow peak or dip of it ends a stretch."""
+    index = jnp.arange(len(found.turns))
+    return jnp.where((index > 0) & (index < found.turn_count - 1), found.turns[:, 1], jnp.inf)
+
+
 def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
     """With the refined survey, and whether rounding leaves some cut in doubt."""
     places = jnp.sort(jnp.where(jnp.isnan(function.places), jnp.inf, function.places))
@@ -111,10 +75,7 @@ def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
     start = found, jnp.full(room + 1, jnp.inf), jnp.zeros(room + 1, int), 0, False
     found, cuts, steps, first_bin, is_doubtful = lax.fori_loop(0, count, add, start)
 
-    # Between its turns the posterior is monotone, so a narrow peak or dip of it ends a stretch.
-    index = jnp.arange(len(found.turns))
-    turns = jnp.where((index > 0) & (index < found.turn_count - 1), found.turns[:, 1], jnp.inf)
-    cuts, steps = merged(cuts, steps, turns, 0 * index)
+    cuts, steps = merged(cuts, steps, turning_points(found), jnp.zeros(len(found.turns), int))
     found = found._replace(failed=found.failed | (cuts[-1] < jnp.inf))
     cuts = cuts if trial.family.lattice else _spread_out(cuts)
     bins = first_bin + jnp.append(0, jnp.where(cuts < jnp.inf, steps, 0).cumsum())

@@ -22,6 +22,7 @@ Level: TypeAlias = Callable[[Array], tuple[Array, Array]]
 ROW = 16
 _EVEN = np.linspace(0, 1, 17)
 _OUTWARD = np.append(2.0 ** np.arange(-1, 9), 8.0 ** np.arange(3, 18))
+_RUNGS, _MOST_RUNGS = 2.0 ** np.arange(-1, 24), 512  # In deviations.
 _TO_EITHER_SIDE = np.append(np.arange(-7, 0), np.arange(9)) / np.append([8] * 7, [9] * 9)
 _NEAR_THE_SECANT = np.outer([-1, 1], [3e-2, 1e-3, 1e-5, 1e-8, 1e-12]).ravel()
 _MOST_ZOOMS = 40
@@ -60,7 +61,21 @@ class Crossings(NamedTuple):
         return (jnp.arange(len(self.cuts)) % 2 == 1) == self.starts_above
 
 
-def _grid(family: AbstractFamily, landmarks: Array, n: Array) -> tuple[Array, Array, Array]:
+def _ladders(means: Array, steps: Array) -> Array:
+    """Nodes that widen from each sorted mean into the gaps beside it, padded with ∞."""
+    gaps = jnp.nan_to_num(jnp.diff(means, prepend=-jnp.inf, append=jnp.inf), nan=jnp.inf)
+    # The outermost means have the rest of the grid beyond them.
+    gaps = jnp.where(gaps < 1e300, gaps, 0.0)
+    offsets = _RUNGS[:, None, None] * steps
+    fits = offsets < jnp.stack([gaps[:-1], gaps[1:]]) / 3
+    nodes = (means + offsets * np.array([[-1], [1]])).ravel()
+    (index,) = jnp.nonzero(fits.ravel(), size=_MOST_RUNGS, fill_value=len(nodes))
+    return jnp.append(nodes, jnp.inf)[index]
+
+
+def _grid(
+    family: AbstractFamily, landmarks: Array, n: Array, may_ripple: bool
+) -> tuple[Array, Array, Array]:
     """Sorted nodes, padded with ∞, and the range that the landmarks span."""
     low, high, middle, deviation = lax.stop_gradient(family.statistic(ANY_THETA, n))
     means, deviations = statistics_at(family, landmarks, n)
@@ -71,7 +86,7 @@ def _grid(family: AbstractFamily, landmarks: Array, n: Array) -> tuple[Array, Ar
     )
     first, last = jnp.nanargmin(means), jnp.nanargmax(means)
     steps = jnp.maximum(deviations, float(family.lattice))
-    ordered = jnp.sort(means)
+    ordered, ordered_steps = lax.sort((means, steps), num_keys=1)
     nodes = jnp.concatenate(
         [
             means,
@@ -80,6 +95,7 @@ def _grid(family: AbstractFamily, landmarks: Array, n: Array) -> tuple[Array, Ar
             means[first] - steps[first] * _OUTWARD,
             means[last] + steps[last] * _OUTWARD,
             low + (means[first] - low) / (1 + _OUTWARD),
+            _ladders(ordered, ordered_steps) if may_ripple else jnp.zeros(0),
         ]
     )
     if family.lattice:
@@ -93,10 +109,13 @@ def _grid(family: AbstractFamily, landmarks: Array, n: Array) -> tuple[Array, Ar
 
 
 def survey(
-    family: AbstractFamily, level: Level, landmarks: Array, n: Array, error: float
+    family: AbstractFamily, level: Level, landmarks: Array, n: Array, error: float, may_ripple: bool
 ) -> Survey:
-    """`error` is that of the level beyond its rounding. Smaller wiggles are no turns."""
-    nodes, least, most = _grid(family, landmarks, n)
+    """`error` is that of the level beyond its rounding. Smaller wiggles are no turns.
+
+    A level that `may_ripple` can turn twice at a landmark, too slightly for its neighbours to show.
+    """
+    nodes, least, most = _grid(family, landmarks, n, may_ripple)
     size, count = len(nodes), (nodes < jnp.inf).sum()
 
     def fill(i: Array, found: Array) -> Array:

@@ -8,9 +8,10 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.law._bins import Bins, Function, bins_of
+from jaxpost.law._bins import Bins, bins_of, turning_points
 from jaxpost.law._crossings import Survey
 from jaxpost.law._experiment import Case
+from jaxpost.law._function import Function
 from jaxpost.law._predictive import Weights
 from jaxpost.law._trial import Trial
 from jaxpost.numerics import Scaled, Split, log1p, slope
@@ -22,6 +23,7 @@ _SHORT = 1e-4  # In deviations of u. The level is straight over this much.
 _STEPS = np.array([1e-7, 1e-3])  # In deviations, the least and the most for that difference.
 _ROUGH_TOLERANCE = 1e-10  # A narrow bump magnifies the rounding of its argument.
 _LAST_DECADES = 1e90  # Sums end at 1e100, and must have converged by here.
+_RIM = 1e-13  # The share of a narrow bin that keeps its end nodes inside it.
 _INSET = 4 * EPSILON  # Relative. It takes a place to a float that is surely on one side of it.
 
 
@@ -34,7 +36,8 @@ class _Summand(NamedTuple):
     trial: Trial
     function: Function
     found: Survey
-    bins: Bins
+    bins: Bins | None
+    """None if f has no features."""
 
     def weights(self, u: Split, stretch: Array) -> Weights:
         trial, function, found = self.trial, self.function, self.found
@@ -50,10 +53,34 @@ class _Summand(NamedTuple):
             origin = jnp.where(is_beyond, jnp.where(is_below, *ends), u.origin)
             u = Split(origin, jnp.where(is_beyond, 0.0, u.offset))
         if trial.family.lattice:
-            values = function.with_ties(trial, *trial.contrast.level(trial.n, u))
+            values, log_errors = function.with_ties(trial, *trial.contrast.level(trial.n, u))
+        elif self.bins is None:
+            level = trial.contrast.level(trial.n, u)[0]
+            values, log_errors = function.at(trial.contrast, level)
         else:
-            values = self._on_line(u, stretch)
-        return Weights(values, jnp.where(jnp.abs(u.value) > _LAST_DECADES, jnp.abs(values), doubts))
+            values, log_errors = _Binned(trial, function, self.bins).values(u, stretch)
+        doubts = jnp.where(jnp.abs(u.value) > _LAST_DECADES, jnp.abs(values), doubts)
+        return Weights(values, log_errors, doubts)
+
+    def mean(self, cuts: Array, least_tolerance: Array) -> Array:
+        def total(is_weighted: Array) -> Scaled:
+            def weights(u: Split, stretch: Array) -> Weights:
+                pairs = zip(self.weights(u, stretch), (1, -jnp.inf, 0), strict=True)
+                return Weights(*(jnp.where(is_weighted, *pair) for pair in pairs))
+
+            return self.trial.sum_between(cuts, weights, least_tolerance)
+
+        totals = lax.map(total, jnp.array([False, True]))
+        value = (totals[1].sum() / self.trial.checked(totals[0])).to_float()
+        return jnp.where(self.found.failed, jnp.nan, value)
+
+
+class _Binned(NamedTuple):
+    """A function with features, of continuous data."""
+
+    trial: Trial
+    function: Function
+    bins: Bins
 
     def _width(self, stretch: Array) -> Array:
         """In the level, of the bin that a short stretch runs across; otherwise ∞."""
@@ -65,7 +92,7 @@ class _Summand(NamedTuple):
         is_short = stop - start < _SHORT * self.trial.deviation(start)
         return jnp.where((jnp.abs(after - before) == 2) & (width > 0) & is_short, width, jnp.inf)
 
-    def _on_line(self, u: Split, stretch: Array) -> Array:
+    def values(self, u: Split, stretch: Array) -> tuple[Array, Array]:
         """f is given arguments from the stretch's own bin, whatever the rounding near its ends.
 
         Across a narrow bin the level is a straight line. So there it is read at two points farther
@@ -85,12 +112,16 @@ class _Summand(NamedTuple):
         level = contrast.level(self.trial.n, read)[0]
         steepness = (level[1] - level[0]) / (2 * step)
         share = u.minus(start) / length
-        across = low + (high - low) * jnp.where(steepness > 0, share, 1 - share)
-        x = jnp.where(is_narrow, across, self.function.argument(contrast, level))
+        share = jnp.clip(jnp.where(steepness > 0, share, 1 - share), _RIM, 1 - _RIM)
+        across = Split(jnp.where(is_narrow, low, jnp.nan), (high - low) * share)
+        x = jnp.where(is_narrow, across.value, self.function.argument(contrast, level))
         inside = jnp.clip(x, _beside(low, 1.0), _beside(high, -1.0))
-        x += lax.stop_gradient(jnp.where(jnp.isinf(x), 0.0, inside - x))
+        is_one = ~contrast.is_density & (self.function.of_level == 0) & (inside >= 1)
+        is_moved = (is_narrow | (inside != x)) & jnp.isfinite(x) & ~is_one
+        moved = jnp.where(is_moved, x + lax.stop_gradient(inside - x), jnp.nan)
         stretching = jnp.where(is_narrow, width / (jnp.abs(steepness) * length), 1.0)
-        return self.function.f(x) * stretching
+        values, log_errors = self.function.at(contrast, level, moved, across)
+        return values * stretching, log_errors
 
     def swept(self, order: int) -> Array:
         """0, with the derivatives that come from the motion of f's jumps and kinks."""
@@ -130,26 +161,21 @@ def expectation(case: Case, order: int) -> Array:
     """For a case whose argument is a `Function`."""
     trial, function = Trial.of(case, ties=-1.0), case.argument
 
-    def mean(trial: Trial) -> tuple[Array, Array]:
+    def between_features(trial: Trial) -> tuple[Array, Array]:
         found, bins, is_doubtful = bins_of(trial, function)
-        summand = _Summand(trial, function, found, bins)
         least = jnp.where((bins.places < jnp.inf).any(), _ROUGH_TOLERANCE, 0.0)
+        value = _Summand(trial, function, found, bins).mean(bins.cuts, least)
+        if order and not trial.family.lattice:
+            value += _Binned(trial, function, bins).swept(order)
+        return value[None], is_doubtful
 
-        def total(is_weighted: Array) -> Scaled:
-            def weights(u: Split, stretch: Array) -> Weights:
-                values, doubts = summand.weights(u, stretch)
-                return Weights(*(jnp.where(is_weighted, *x) for x in ((values, 1), (doubts, 0))))
-
-            return trial.sum_between(bins.cuts, weights, least)
-
-        totals = lax.map(total, jnp.array([False, True]))
-        value = (totals[1].sum() / trial.checked(totals[0])).to_float()
-        if order and len(bins.places) and not trial.family.lattice:
-            value += summand.swept(order)
-        return jnp.where(found.failed, jnp.nan, value)[None], is_doubtful
-
-    (value,), (is_sure,) = trial.confirmed(mean, 1)
-    at_start = function.with_ties(
+    if len(function.places):
+        (value,), (is_sure,) = trial.confirmed(between_features, 1)
+        value *= jnp.where(is_sure, 1.0, jnp.nan)
+    else:
+        found = trial.cross(trial.survey(), jnp.array(jnp.inf))[0]
+        value = _Summand(trial, function, found, None).mean(jnp.sort(turning_points(found)), 0.0)
+    (at_start,), _ = function.with_ties(
         trial, trial.contrast.prior_level[None], trial.contrast.prior_noise[None]
-    )[0]
-    return jnp.where(case.n > 0, value * jnp.where(is_sure, 1.0, jnp.nan), at_start) + trial.guard
+    )
+    return jnp.where(case.n > 0, value, at_start) + trial.guard

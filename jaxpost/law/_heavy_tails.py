@@ -13,6 +13,7 @@ from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate
 # narrower one slips between the floats.
 _NARROWEST = 1e-10
 _FARTHEST = 1e100  # In scales, as in `integrate`.
+_DISTANT = 1e4  # In scales. The chart has lost four digits there.
 _FIRST_STEP = 0.1  # The first probes reach 400 times as far, and the chart is exponential.
 
 
@@ -25,6 +26,13 @@ def blurred(family: AbstractFamily, n: Array, u: Split) -> tuple[Array, Split, A
         share = lax.stop_gradient(jnp.minimum(_NARROWEST**-2 / u.value, 1.0))
         return n * share, Split(u.origin * share, u.offset * share), jnp.log(share)
     return n, u, 0.0
+
+
+def halfway_points(peaks: Array, scale: Array) -> Array:
+    """Between distant peaks, since `integrate_line` is fine near one of them only; else ∞."""
+    ordered = jnp.sort(peaks)
+    gaps = jnp.diff(ordered)
+    return jnp.where(gaps > _DISTANT * lax.stop_gradient(scale), ordered[:-1] + gaps / 2, jnp.inf)
 
 
 def integrate_line(f: Integrand, domain: Domain, **options: Any) -> Scaled:

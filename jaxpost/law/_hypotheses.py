@@ -43,6 +43,8 @@ class Contrast(NamedTuple):
     """Values of θ near which the level may turn."""
     is_density: Array
     guard: Array
+    may_ripple: bool = False
+    """Whether the level can have a slight, narrow bump on a slope."""
 
     def level(self, n: Array, u: Split) -> tuple[Array, Array]:
         """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
@@ -118,7 +120,14 @@ class Rival(AbstractHypothesis):
     belief: Any
 
     def contrast(self, family: AbstractFamily, prior: Any) -> Contrast:
-        return _between(family, as_measure(family, self.belief), as_measure(family, prior))
+        beliefs = self.belief, prior
+        contrast = _between(family, *(as_measure(family, belief) for belief in beliefs))
+        # The level turns no more often than the ratio of the two priors does. So it turns once
+        # against a point, and seldom between two of the library's own densities.
+        sizes = [len(side.atoms) + len(side.slabs) for side in contrast.sides]
+        has_point = any(len(x.atoms) == 1 and not x.slabs for x in contrast.sides)
+        is_plain = max(sizes) == 1 and all(getattr(x, "is_named", True) for x in beliefs)
+        return contrast._replace(may_ripple=not (has_point or is_plain))
 
 
 class Interval(AbstractHypothesis):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost._arrays import EPSILON, Array, is_traced
 from jaxpost.expectation import Cellwise
 from jaxpost.law._experiment import Case, accuracy_of
 from jaxpost.law._posterior_law import PosteriorLaw
@@ -62,32 +62,37 @@ class Pooled(NamedTuple):
 
 
 def _chunk(case: Case, _: int) -> Array:
-    """For a run of counts: the log of the posterior, that of its complement, and their chances."""
+    """For a run of counts: the level, its error, their chances, and whether it is of a density."""
     trial = Trial.of(case, ties=0.0)
     contrast, k = trial.contrast, case.argument + np.arange(_CHUNK)
     last = jnp.where(case.n > 0, trial.family.statistic(ANY_THETA, trial.n).high, 0.0)
     u = jnp.minimum(k, last)
-    level = jnp.where(case.n > 0, trial.level(u), contrast.prior_level)
+    level, noise = contrast.level(trial.n, Split(u))
+    level = jnp.where(case.n > 0, level, contrast.prior_level)
+    error = jnp.where(case.n > 0, noise + trial.error, contrast.prior_noise)
     chances = jnp.where(
         case.n > 0, predictive(trial.family, trial.truth, trial.n, Split(u)).to_float(), 1.0
     )
-    return jnp.stack([level, chances * (k <= last), jnp.full(_CHUNK, 1.0) * contrast.is_density])
+    is_density = jnp.full(_CHUNK, 1.0) * contrast.is_density
+    return jnp.stack([level, error, chances * (k <= last), is_density])
 
 
-def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The levels and chances of the first counts, and whether the posterior is a density."""
+def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The rows of `_chunk` for the first counts."""
     case = Case(law.experiment, law.n, np.arange(0.0, count, _CHUNK))
-    levels, chances, is_density = Cellwise(_chunk, (3, _CHUNK))(case).swapaxes(0, 1).reshape(3, -1)
+    rows = Cellwise(_chunk, (4, _CHUNK))(case).swapaxes(0, 1).reshape(4, -1)
+    levels, errors, chances, is_density = rows
     if np.isnan(levels[chances > 0]).any() or np.isnan(chances).any():
         raise ValueError("a law has no values; every density must be integrable and not NaN")
-    return levels, chances, bool(is_density[0])
+    return levels, errors, chances, bool(is_density[0])
 
 
 def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None:
     """None if a law has too long a tail."""
     count = 4 * _CHUNK
     while True:
-        levels, chances, is_density = zip(*(_listed(law, count) for law in laws), strict=True)
+        listed = (_listed(law, count) for law in laws)
+        levels, errors, chances, is_density = zip(*listed, strict=True)
         if all(
             abs(x.sum() - 1) < 100 * accuracy and x[count // 2 :].sum() < 1e-20 * FLOOR
             for x in chances
@@ -105,10 +110,9 @@ def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None
     sides = np.repeat([0, 1], count)
     occurs = np.flatnonzero(np.concatenate(chances) > 0)
     order = occurs[np.argsort(keys[occurs])]
+    slack = np.concatenate(errors)[order] + 4 * EPSILON * np.minimum(abs(keys[order]), 1e300)
     with np.errstate(invalid="ignore"):
-        is_new = np.append(
-            True, np.diff(keys[order]) > accuracy * np.clip(abs(keys[order][1:]), 1, 1e6) / 10
-        )
+        is_new = np.append(True, np.diff(keys[order]) > slack[1:] + slack[:-1])
     pooled = np.zeros((2, is_new.sum()))
     np.add.at(pooled, (sides[order], is_new.cumsum() - 1), np.concatenate(chances)[order])
     keys = keys[order][is_new]
@@ -116,7 +120,7 @@ def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None
         values = np.exp(keys)
         return Pooled(values, np.diff(values), pooled, accuracy * pooled, accuracy)
     values, rest = np.exp(-np.logaddexp(0, [-keys, keys]))
-    gaps = np.where(keys[:-1] > 0, -np.diff(rest), np.diff(values))
+    gaps = values[1:] * rest[:-1] * -np.expm1(-np.diff(keys))
     return Pooled(values, gaps, pooled, accuracy * pooled, accuracy)
 
 

@@ -16,7 +16,6 @@ from jaxpost._leaves import broadcast_batch_shapes, with_trailing_axes
 from jaxpost._validation import Requirement, enforce
 from jaxpost.expectation import Cellwise, as_sizes, per_problem, psi
 from jaxpost.families import AbstractFamily
-from jaxpost.law._bins import Function, features_of
 from jaxpost.law._expectation import expectation
 from jaxpost.law._experiment import (
     MAX_N,
@@ -25,6 +24,7 @@ from jaxpost.law._experiment import (
     experiment_of,
     refuse_failures,
 )
+from jaxpost.law._function import Function, features_of
 from jaxpost.law._hypotheses import Point
 from jaxpost.law._quantile import quantile
 from jaxpost.law._trial import Trial
@@ -106,12 +106,16 @@ class PosteriorLaw(eqx.Module):
         may_be_density = isinstance(given.hypothesis, Point) and not given.prior.is_discrete
         ends = -np.inf if log_odds else 0.0, np.inf if log_odds or may_be_density else 1.0
         places = features_of(f, *ends)
-        demand = "be few enough to list, which is about a thousand"
-        valid = enforce([Requirement("the jumps of f", np.inf, ~are_too_many(places), demand)])
+        demand = "be at most about a thousand"
+        fits = ~are_too_many(places) if len(places) else np.True_
+        valid = enforce([Requirement("the number of jumps of f", np.inf, fits, demand)])
         return self._expect(Function(closure, np.array(float(log_odds)), places), valid)
 
     def _expect(self, function: Function, valid: Array) -> jax.Array:
-        hint = "f to be finite at the posteriors that occur (log_odds=True may help), "
+        hint = (
+            "f to have a finite mean that does not rest on posteriors too near 0 or 1 for a float "
+            "(log_odds=True gives f those in full), "
+        )
         values = self._each(Cellwise(expectation), function)
         return self._checked(values, valid, "the expectation", hint)
 

@@ -9,8 +9,8 @@ from jax import lax
 
 from jaxpost._arrays import Array
 from jaxpost.families import AbstractFamily, Normal
-from jaxpost.law._heavy_tails import blurred, integrate_line
-from jaxpost.numerics import Domain, Integrand, Scaled, Split, edge_guard
+from jaxpost.law._heavy_tails import blurred, halfway_points, integrate_line
+from jaxpost.numerics import Domain, Integrand, Scaled, Split, edge_guard, nonzero
 from jaxpost.priors import AbstractScalarPrior, Measure
 
 ANY_THETA = 0.5
@@ -21,10 +21,14 @@ _SHORTEST_PIECE = 4.0  # In standard deviations of u, which no peak of its law i
 _DEPTH_ON_LATTICE, _DEPTH_ON_LINE = 100.0, 50.0
 _IDLE = -40.0  # Data with a log chance below this are lost in the rounding of a total of 1.
 _MOST_DOUBT = 1e-12  # That one e-fold of the remote data may add to a mean.
+_MOST_ERROR = 2e-9  # Of a mean, over that of the weights' sizes. Half of it is likely at most.
+_UNDERFLOW = 1e-300
 
 
 class Weights(NamedTuple):
     values: Array
+    log_errors: Array
+    """From the rounding of their arguments."""
     doubts: Array
     """How far each may be from standing for all the data beyond it."""
 
@@ -74,8 +78,10 @@ def sum_between(
     The cuts are sorted and padded with ∞. On a lattice each is the first integer of a stretch.
     """
     cuts, spacing = lax.stop_gradient(cuts), float(family.lattice)
-    whole = family.statistic(ANY_THETA, n)
+    whole, channels = family.statistic(ANY_THETA, n), 1 if weigh is None else 3
     peaks, deviations = statistics_at(family, truth.landmarks((0.0,)), n)
+    is_charted = may_be_heavy and isinstance(family, Normal)
+    stops = jnp.append(cuts, halfway_points(peaks, whole.scale)) if is_charted else cuts
 
     def summand(stretch: Array, u: Split) -> Scaled:
         size, seen, log_ratio = blurred(family, n, u) if may_be_heavy else (n, u, 0.0)
@@ -83,18 +89,22 @@ def sum_between(
         chance = Scaled(chance.log, chance.factor[None])
         if weigh is None:
             return chance
-        values, doubts = weigh(u, stretch)
-        size = lax.stop_gradient(jnp.where(values == 0, 1.0, jnp.abs(values)))
+        values, log_errors, doubts = weigh(u, stretch)
+        size = lax.stop_gradient(nonzero(jnp.abs(values)))
+        weights = Scaled(jnp.log(size), values / size)
+        log_size = jnp.where(log_errors > weights.live_log, log_errors, weights.log)
+        share = weights.relative_to(log_size)
+        errors = jnp.exp(log_errors - log_size)
         # Such as the log of a posterior that has underflowed, on data that never come.
         span = jnp.maximum(whole.scale, jnp.abs(u.value)) if may_be_heavy else whole.scale
         is_idle = ~jnp.isfinite(values) & (chance.log + jnp.log(span) < _IDLE)
         is_lost = chance.log + jnp.log(jnp.abs(u.value) * doubts / _MOST_DOUBT) > 0
-        size = jnp.where(is_lost, jnp.nan, size)
-        weights = Scaled(jnp.log(size), jnp.stack([jnp.abs(values), values]) / size)
+        factors = jnp.stack([jnp.maximum(jnp.abs(share), errors), errors, share])
+        weights = Scaled(jnp.where(is_lost, jnp.nan, log_size), factors)
         return (chance * weights).where(~is_idle & (chance.log != -jnp.inf))
 
     def total(f: Integrand, domain: Domain, **options: Any) -> Scaled:
-        if may_be_heavy and isinstance(family, Normal):
+        if is_charted:
             return integrate_line(f, domain, **options)
         statistic = whole._replace(guess=domain.guess, scale=domain.scale)
         return family.total(f, statistic, within=domain[:2], **options)
@@ -104,7 +114,7 @@ def sum_between(
         low, totals = state
         ahead = jnp.where(peaks - _SHORTEST_PIECE * deviations - 32 * spacing > low, peaks, jnp.inf)
         stop = jnp.ceil(ahead.min()) if family.lattice else ahead.min()
-        stop = jnp.minimum(stop, jnp.where(cuts > low, cuts, jnp.inf).min())
+        stop = jnp.minimum(stop, jnp.where(stops > low, stops, jnp.inf).min())
         high = jnp.minimum(stop - spacing, whole.high)
         nearest = jnp.nanargmin(jnp.abs(jnp.clip(peaks, low, high) - peaks))
         guess = jnp.where(jnp.isnan(peaks[nearest]), whole.guess, peaks[nearest])
@@ -116,16 +126,20 @@ def sum_between(
             functools.partial(summand, stretch),
             Domain(low, high, guess, scale),
             tolerance=tolerance,
-            channels=1 if weigh is None else 2,
+            channels=channels,
             valley=jnp.where(is_bounded, jnp.inf, depth),
         )
         is_here = jnp.arange(2) == stretch % 2
         top = lax.stop_gradient(
             jnp.maximum(totals.log, jnp.where(is_here, piece[0].live_log, -jnp.inf))
         )
-        added = jnp.where(is_here, piece[-1].relative_to(top), 0.0)
+        added = jnp.where(is_here, piece[:, None].relative_to(top), 0.0)
         return stop, Scaled(top, totals.relative_to(top) + added)
 
-    start = jnp.asarray(whole.low, float), Scaled(jnp.full(2, -jnp.inf), jnp.zeros(2))
+    start = jnp.asarray(whole.low, float), Scaled(jnp.full(2, -jnp.inf), jnp.zeros((channels, 2)))
     end = lax.stop_gradient(whole.high + spacing)
-    return lax.while_loop(lambda state: state[0] < end, add_piece, start)[1]
+    totals = lax.while_loop(lambda state: state[0] < end, add_piece, start)[1]
+    if weigh is None:
+        return totals[0]
+    bound, error, _ = totals.to_float().sum(axis=1)
+    return totals[-1] * Scaled(jnp.where(error < _MOST_ERROR * bound + _UNDERFLOW, 0.0, jnp.nan))

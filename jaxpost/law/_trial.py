@@ -109,7 +109,8 @@ class Trial(NamedTuple):
 
     def survey(self) -> Survey:
         landmarks = jnp.append(self.contrast.landmarks, self.truth.landmarks((-3.0, 0.0, 3.0)))
-        return survey(self.family, self._searched_level, landmarks, self.n, 2 * self.error)
+        level, may_ripple = self._searched_level, self.contrast.may_ripple
+        return survey(self.family, level, landmarks, self.n, 2 * self.error, may_ripple)
 
     def cross(self, found: Survey, threshold: Array) -> tuple[Survey, Crossings]:
         lattice = self.family.lattice

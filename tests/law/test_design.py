@@ -209,6 +209,13 @@ def test_under_tracing():
 TRIAL = "sample-size --family bernoulli --hypothesis beta:1,1[0.2,1] --alternative beta:1,1[0,1/5]"
 
 
+def test_the_command_prints_a_distant_bound_in_full(run):
+    rivals = "--hypothesis 1000000000001 --alternative 1000000000000"
+    out = run(f"sample-size --family normal:1 {rivals} --factor 10 --power 0.8")[1]
+    # The mean must pass the midpoint by log(10) / n.
+    assert (out.splitlines()[0], "at least 1000000000000.730" in out) == ("n = 10", True)
+
+
 def test_the_command(run, tmp_path):
     code, out, _ = run(f"{TRIAL} --truth 0.4 --factor 10 --power 0.9 --plot power.png")
     assert (code, out.splitlines()[0]) == (0, "n = 53")

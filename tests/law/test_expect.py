@@ -1,17 +1,18 @@
 """With atoms at 0 and 1, the log odds of 0 after one normal observation x are 1/2 − x."""
 
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import jaxpost as jp
 from jaxpost import families, priors
 
 
-def law(weight=1.0):
-    return jp.posterior_law(families.Normal(1), priors.Discrete([0, 1], [weight, 1]), 0, 0, 1)
+def law(weight=1.0, truth=0, n=1):
+    return jp.posterior_law(families.Normal(1), priors.Discrete([0, 1], [weight, 1]), 0, truth, n)
 
 
 def window(low, high):
@@ -59,3 +60,39 @@ def test_a_window_that_few_counts_reach():
     for low, high in (0.8, 0.95), (0.5, 81 / 82):
         got = counts.expect(window(low, high))
         assert got == pytest.approx(stats.binom(n, 0.5).pmf(n // 2 + 1), rel=1e-9)
+
+
+def chosen(name, centre=0.5, width=1.0):
+    """One program for several functions, so that they compile once."""
+
+    def each(q):
+        bump = 1 + jnp.exp(-(((q - centre) / width) ** 2) / 2) / width
+        return [bump, 1 - q, jnp.floor(2 * q), q > 0, jnp.log(q), 1 / q]
+
+    which = jnp.array(["bump", "rest", "stairs", "positive", "log", "inverse"].index(name))
+    return lambda q: jnp.stack(each(q))[which]
+
+
+@pytest.mark.parametrize(("centre", "width"), [(0.6, 1e-6), (0.3, 1e-9), (0.71, 1e-14)])
+def test_a_smooth_bump_of_any_width(centre, width):
+    density = stats.norm.pdf(special.logit(centre), 0.5) / (centre * (1 - centre))
+    expected = 1 + np.sqrt(2 * np.pi) * density
+    assert law().expect(chosen("bump", centre, width)) == pytest.approx(expected, rel=1e-9)
+
+
+def test_posteriors_nearer_to_an_end_than_a_float_can_say():
+    # The log odds are normal with a variance of n, and a mean of 225 or −1,750.
+    high, low = law(truth=-4, n=50), law(truth=4, n=500)
+    assert high.expect(chosen("rest")) == pytest.approx(np.exp(-200), rel=1e-9, abs=0)
+    assert high.expect(chosen("log")) == pytest.approx(-np.exp(-200), rel=1e-9, abs=0)
+    assert high.expect(chosen("stairs")) == pytest.approx(1)
+    assert low.expect(chosen("positive")) == pytest.approx(1)
+    with pytest.raises(ValueError, match="too near 0 or 1"):
+        low.expect(chosen("log"))
+
+
+def test_a_mean_that_rests_on_data_that_never_come():
+    # The odds against the truth are a martingale.
+    assert law(n=700).expect(chosen("inverse")) == pytest.approx(2, rel=1e-10)
+    with pytest.raises(ValueError, match="too near 0 or 1"):
+        law(n=5000).expect(chosen("inverse"))

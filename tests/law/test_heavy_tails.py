@@ -9,9 +9,11 @@ from jaxpost import families, priors
 NORMAL = families.Normal(1)
 
 
-def student(degrees, scale, low=-np.inf):
-    power = (degrees + 1.0) / 2
-    return priors.Density(lambda t: -power * jnp.log1p((t / scale) ** 2 / degrees), low, np.inf)
+def student(degrees, scale, low=-np.inf, centre=0.0):
+    def log_density(theta):
+        return -(degrees + 1.0) / 2 * jnp.log1p(((theta - centre) / scale) ** 2 / degrees)
+
+    return priors.Density(log_density, low, np.inf)
 
 
 def smoothed(function, u, deviation):
@@ -25,6 +27,13 @@ def test_the_default_cauchy_prior_as_the_truth():
     got = jp.evidence_probability(NORMAL, cauchy, 0, cauchy, 64, 10)
     assert got == pytest.approx(0.6953354020521516, rel=1e-10)
     assert jp.sample_size(NORMAL, cauchy, 0, cauchy, 10, 0.6).n == 31
+
+
+@pytest.mark.parametrize("centre", [1e7, -1e10, 1e15])
+def test_a_cauchy_prior_far_from_0(centre):
+    cauchy = student(1, 2**-0.5, centre=centre)
+    got = jp.evidence_probability(NORMAL, cauchy, centre, cauchy, 64, 10)
+    assert got == pytest.approx(0.6953354020521516, rel=1e-10)
 
 
 @pytest.mark.parametrize("degrees", [0.3, 3])

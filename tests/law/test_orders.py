@@ -103,6 +103,15 @@ def test_proposition_2_and_its_failure_for_an_inner_theta():
     assert statuses(rounded(0, None, 7), rounded(0, None, 6))[2] == "undecided"
 
 
+def test_nearly_equal_posteriors_are_told_apart():
+    prior = priors.Discrete(0.5 + 1e-13 * np.arange(4), WEIGHTS)
+    high, low = (
+        jp.posterior_law(families.Bernoulli(), prior, 0.5, priors.Discrete(ATOMS, row), 6)
+        for row in np.eye(4)[[0, 3]]
+    )
+    assert (statuses(high, low), statuses(low, high)) == (["holds"] * 3, ["fails"] * 3)
+
+
 def test_continuous_laws_can_fail_but_are_never_said_to_hold():
     own, other = (
         jp.posterior_law(families.Normal(2), priors.Normal(0, 1), 0.5, truth, 50)
