@@ -26,6 +26,8 @@ from jaxpost.law._predictive import as_measure
 from jaxpost.law._trial import Trial
 
 MOST_CUTS = 16
+_ROUNDING = 1e-15  # Of the log of a ratio of densities.
+_REMOTE = 30.0  # A density this far below its top, in logs, says nothing of how flat the ratio is.
 _SPREADS, _EVEN = (-3.0, -1.0, 0.0, 1.0, 3.0), np.linspace(0, 1, 65)
 
 
@@ -66,7 +68,13 @@ def _extreme(case: Case, _: int = 0) -> Array:
     )
     # A factor well inside the range of a nearly flat ratio is near both its ends, yet neither.
     top, bottom = jnp.nanmax(gaps), jnp.nanmin(gaps)
-    tolerance = jnp.fmin(experiment.accuracy, (top - bottom) / 100)
+    heights = jnp.where(
+        jnp.isnan(gaps), -jnp.inf, jnp.maximum(first.prior.to_log(), second.prior.to_log())
+    )
+    is_held = first.is_atom | second.is_atom | (heights > heights.max() - _REMOTE)
+    held = jnp.where(is_held, gaps, jnp.nan)
+    span = jnp.nanmax(held) - jnp.nanmin(held)
+    tolerance = jnp.fmin(experiment.accuracy, span / 1000 - _ROUNDING)
     is_top, is_bottom = jnp.abs(top) < tolerance, jnp.abs(bottom) < tolerance
     # Data can rule out an atom on an end outright, and then the ratio is reached.
     return (1.0 * is_top - is_bottom) * family.space.interior.contains(atoms).all()

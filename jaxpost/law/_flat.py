@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.families import AbstractCountFamily
 from jaxpost.numerics import Split, log1p, slope
-from jaxpost.priors import Measure
+from jaxpost.priors import Measure, Normal
 
 
 def small_log_mean(measure: Measure, likelihood: Any) -> tuple[Array, Array]:
@@ -19,6 +19,31 @@ def small_log_mean(measure: Measure, likelihood: Any) -> tuple[Array, Array]:
     terms = shares * jnp.expm1(measure.ratios(likelihood).to_log())
     terms = jnp.where(shares == 0, 0.0, terms)
     return log1p(terms.sum(axis=0)), jnp.abs(terms).sum(axis=0)
+
+
+def is_normal(measure: Measure) -> bool:
+    """Whether it is one normal density in closed form."""
+    slabs = measure.slabs
+    is_single = not len(measure.atoms) and len(slabs) == 1
+    return is_single and isinstance(getattr(slabs[0], "prior", None), Normal)
+
+
+def between_normals(first: Any, second: Any, likelihood: Any) -> tuple[Array, Array]:
+    """The level for two normal priors, from the gaps in their parameters, and its terms' size."""
+    shift, spread = (
+        first.mu - second.mu,
+        (first.sigma - second.sigma) * (first.sigma + second.sigma),
+    )
+    own, other = (prior.sigma**2 + 1 / likelihood.precision for prior in (first, second))
+    excess = (likelihood.pivot - second.mu) + likelihood.excess
+    terms = (
+        -log1p(spread / other) / 2,
+        shift * excess / own,
+        -(shift**2) / (2 * own),
+        excess**2 * spread / (2 * own * other),
+    )
+    # The logarithm magnifies the rounding of its argument where the first prior is far narrower.
+    return sum(terms), sum(map(jnp.abs, (*terms, spread / own)))
 
 
 def rounding_of_atoms(

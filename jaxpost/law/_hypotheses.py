@@ -18,7 +18,7 @@ from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
 from jaxpost._leaves import vector_field
 from jaxpost._validation import AbstractValidated, Requirement, finite
 from jaxpost.families import AbstractCountFamily, AbstractFamily
-from jaxpost.law._flat import rounding_of_atoms, small_log_mean
+from jaxpost.law._flat import between_normals, is_normal, rounding_of_atoms, small_log_mean
 from jaxpost.law._predictive import as_measure, guard_edges
 from jaxpost.numerics import Scaled, Split, log1p
 from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
@@ -58,6 +58,11 @@ class Contrast(NamedTuple):
             # Equal masses have equal logs, whatever the rounding.
             at_start = jnp.where(self.prior_level == 0, 0.0, self.prior_noise)
             noise = jnp.where(is_flat, at_start + 8 * EPSILON * (size + other), noise)
+        if all(map(is_normal, self.sides)):
+            normals: list[Any] = [side.slabs[0] for side in self.sides]
+            direct, size = between_normals(normals[0].prior, normals[1].prior, likelihood)
+            is_finer = 8 * EPSILON * size < noise
+            level, noise = jnp.where(is_finer, direct, level), jnp.fmin(8 * EPSILON * size, noise)
         if isinstance(self.family, AbstractCountFamily):
             for side, log in lax.stop_gradient(list(zip(self.sides, logs, strict=True))):
                 noise += rounding_of_atoms(self.family, side, log, likelihood, n, u)

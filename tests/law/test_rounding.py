@@ -57,6 +57,19 @@ def test_a_nearly_flat_bayes_factor_with_other_data():
     np.testing.assert_allclose(got, 2 * stats.norm.sf(1), rtol=1e-10)
 
 
+def test_two_nearly_equal_normal_priors():
+    def power(mu, sigma):
+        return jp.evidence_probability(
+            NORMAL, priors.Normal(mu, sigma), priors.Normal(0, 1), 0.1, 100, 1
+        )
+
+    shifts = np.array([2, 1e-9, 1e-12, 1e-15, 1e-30])
+    np.testing.assert_allclose(power(shifts, 1), stats.norm.cdf(1 - 5 * shifts), rtol=1e-10)
+    # The wider prior wins where the mean is over one predictive deviation from 0.
+    wider = stats.norm.sf(101**0.5 - 1) + stats.norm.sf(101**0.5 + 1)
+    np.testing.assert_allclose(power(0, [1 + 1e-13, 1 + 3e-16, 1]), [wider, wider, 1], rtol=1e-9)
+
+
 def test_a_nearly_flat_posterior():
     atoms = priors.Discrete([0.5, 0.5 + 1e-12], [3, 3])
     assert jp.posterior_law(COIN, atoms, 0.5, 0.5, 101).sf(0.5) == pytest.approx(0.5, rel=1e-11)
