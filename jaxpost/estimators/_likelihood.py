@@ -199,7 +199,7 @@ def _of_statistic(sample: Sample) -> Likelihood:
 
 def _of_tally(sample: Sample) -> Likelihood:
     family, counts = sample.family, sample.data
-    points = family.space.spread(np.linspace(0, 1, 65))
+    points = family.space.spread(np.linspace(0, 1, 257))
 
     def log(theta: Split, _: Array) -> Array:
         return jnp.where(counts > 0, counts * jnp.log(family.probabilities(theta.value)), 0.0).sum(
@@ -208,7 +208,7 @@ def _of_tally(sample: Sample) -> Likelihood:
 
     low, high = family.space[:2]
     scale = high - low if high - low < np.inf else 1.0
-    return Likelihood(log, points[32], points, np.inf, Window(low, high), scale)
+    return Likelihood(log, points[128], points, np.inf, Window(low, high), scale, is_spiky=True)
 
 
 _KINDS: dict[type, Callable[[Sample], Likelihood]] = {

@@ -21,6 +21,7 @@ from jaxpost.numerics import (
     Split,
     integrate_interval,
 )
+from jaxpost.numerics._peak import concave_ceiling
 from jaxpost.priors import Window
 
 _NEGLIGIBLE = 36.0
@@ -118,32 +119,38 @@ class _Integral(NamedTuple):
         first = jnp.array(_MOST_SPANS), span, total
         return lax.while_loop(lambda state: state[0] > 0, attempt, first)[2]
 
-    def by_rule(self, rule: FixedRule, total: Scaled, run: Run) -> tuple[Scaled, Array]:
-        """With whether the error is negligible, once this is added to the total."""
+    def by_rule(self, rule: FixedRule, total: Scaled, run: Run) -> tuple[Scaled, Array, Array]:
+        """With whether its error is negligible in the total, and the most that the log can be."""
         length, nodes = run.high - run.low, rule.nodes(run.low, run.high)
         logs = self.terrain.log(nodes)
         top, size = lax.stop_gradient((logs.max(), length))
         values = Scaled(logs).relative_to(top)
         sums = length / size * (self.powers(nodes) * values) @ rule.weights
         area = Scaled(top + jnp.log(size), sums)
-        allowed = 100 * self.tolerance * jnp.exp(self.log_worth(total.plus(area), run) - area.log)
-        is_seen = run.top < logs[abs(rule.shares) > MINUTE].max() + 1
+        worth = self.log_worth(total.plus(area), run)
+        allowed = 100 * self.tolerance * jnp.exp(worth - area.log)
+        # A peak can hide at an end, or between nodes that are all negligible.
+        is_inner = abs(rule.shares) > MINUTE
+        inner = lax.stop_gradient(logs[is_inner])
+        ceiling = concave_ceiling(rule.shares[is_inner] % 1, inner)
+        is_seen = run.top < inner.max() + 1
+        is_seen &= (ceiling < top + 2) | (ceiling + jnp.log(size) < worth - _NEGLIGIBLE)
         is_fine = (jnp.abs(rule.checks @ values).max() < allowed) & is_seen
-        return area, is_fine & jnp.isfinite(top) & (length < jnp.inf)
+        return area, is_fine & jnp.isfinite(top) & (length < jnp.inf), ceiling
 
     def visit(self, total: Scaled, run: Run) -> tuple[Array, Scaled]:
         length = run.high - run.low
         # The prior may change on any scale beside one of its points, and Gauss's nodes miss that.
         is_plain = (length < jnp.inf) & ~_holds(run, self.prior_points)
-        area, is_resolved = self.by_rule(GAUSS, total, run)
-        most = jnp.maximum(run.ceiling + jnp.log(length), area.log)
+        area, is_resolved, ceiling = self.by_rule(GAUSS, total, run)
+        most = jnp.maximum(run.ceiling, ceiling) + jnp.log(length)
         is_faint = is_plain & (most <= self.log_worth(total, run) - _NEGLIGIBLE)
         is_faint |= jnp.isnan(total.log)  # One failure settles it, and each takes long.
         is_resolved &= is_plain & (run.is_single | (length < 4 * self.finest))
         is_resolved &= length < 20 * self.spike  # Or a low one lies outside the outermost nodes.
 
         def one_gap() -> Scaled:
-            area, is_fine = self.by_rule(TANH_SINH, total, run)
+            area, is_fine, _ = self.by_rule(TANH_SINH, total, run)
             is_fine &= ~_holds(run, self.prior_spikes)
             return lax.cond(is_fine, lambda: total.plus(area), lambda: self.by_panels(total, run))
 

@@ -8,14 +8,13 @@ compares them. Then z − 1000 is the gap itself, and the singularity reads as i
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import core, lax
-from jax.extend.core import Literal
+from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
 from jaxpost.numerics import Split
+from jaxpost.numerics._operations import _bind, _plain, _run, _traced, _Varying
 
 # 3z − 1 must vanish at the float nearest to 1/3, and a flip is found only to within a float.
 _ROUNDING = 3 * EPSILON
@@ -87,46 +86,25 @@ def _body(equation: Any) -> Any:
     return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
 
 
-def _whole(x: Any) -> Array:
-    return x.value if isinstance(x, Split) else x
+def _varying(x: Split | Array) -> _Varying:
+    return _Varying(x.value, x) if isinstance(x, Split) else _Varying(x)
 
 
-def _run(closed: Any, arguments: Sequence[tuple[Any, bool]]) -> list[tuple[Any, bool]]:
-    """Each value goes with whether it is a rounded function of z, which no longer has two parts."""
-    jaxpr = closed.jaxpr
-    known = {v: (x, False) for v, x in zip(jaxpr.constvars, closed.consts, strict=True)}
-    known.update(zip(jaxpr.invars, arguments, strict=True))
-
-    def read(atom: Any) -> tuple[Any, bool]:
-        return (jnp.asarray(atom.val), False) if isinstance(atom, Literal) else known[atom]
-
-    for equation in jaxpr.eqns:
-        pairs, name = [*map(read, equation.invars)], equation.primitive.name
-        inputs, has_split = [x for x, _ in pairs], any(isinstance(x, Split) for x, _ in pairs)
-        if has_split and (inner := _body(equation)) is not None:
-            known.update(zip(equation.outvars, _run(inner, pairs), strict=True))
-            continue
-        is_rounded = any(rounded for _, rounded in pairs[name == "select_n" :])
-        found = _in_two_parts(equation, inputs) if has_split and not is_rounded else None
-        if found is None:
-            variables = [*dict.fromkeys(x for x in equation.invars if not isinstance(x, Literal))]
-            step = jaxpr.replace(
-                constvars=[], invars=variables, outvars=equation.outvars, eqns=[equation]
-            )
-            outputs = core.eval_jaxpr(step, [], *(_whole(known[x][0]) for x in variables))
-        else:
-            outputs = [found]
-        moves = has_split or any(rounded for _, rounded in pairs)
-        for variable, output in zip(equation.outvars, outputs, strict=True):
-            known[variable] = output, moves and not isinstance(output, Split)
-    return [*map(read, jaxpr.outvars)]
+def _rule(equation: Any, inputs: list[Any]) -> list[Any]:
+    """A varying value that is no longer `exact` is a rounded function of z."""
+    if (inner := _body(equation)) is not None:
+        return _run(inner, inputs, _rule)
+    parts = [(x.exact or x.value) if isinstance(x, _Varying) else jnp.asarray(x) for x in inputs]
+    numbers = inputs[equation.primitive.name == "select_n" :]
+    is_exact = [x.exact is not None for x in numbers if isinstance(x, _Varying)]
+    found = _in_two_parts(equation, parts) if is_exact and all(is_exact) else None
+    return [*map(_varying, _bind(equation, inputs) if found is None else [found])]
 
 
 def evaluate_near(f: Callable[[Array], Array], point: Array, gap: Array) -> Array:
     """An elementwise f at point + gap. Steps that cannot keep the two apart see their sum."""
     point, gap = jnp.broadcast_arrays(jnp.asarray(point, float), jnp.asarray(gap, float))
-    closed = jax.make_jaxpr(lambda z: f(z))(gap)
-    return _whole(_run(closed, [(Split(point, gap), False)])[0][0])
+    return _plain(_run(_traced(f, gap), [_varying(Split(point, gap))], _rule)[0])
 
 
 def sees_gaps(log_near: Callable[[Array, Array], Array], points: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxpost._leaves import unbatched_field, with_real_leaves
 from jaxpost._validation import Requirement, enforce
 from jaxpost.families._location import Location
 from jaxpost.families._model import Space
-from jaxpost.numerics import are_too_many, find_features
+from jaxpost.numerics import are_too_many, find_features, reversible
 
 # A traced density keeps this many singular points, landmarks and spikes, since every observation
 # is paired with every slot.
@@ -188,7 +188,10 @@ def _is_too_narrow(family: Location) -> Array:
 @broadcasting
 def _survey(family: Location, listed: Array) -> tuple[Array, ...]:
     """The fields of a `SurveyedLocation`, without the listed points and with NaN last."""
-    found = find_features(family.log_density, -jnp.inf, jnp.inf, listed)
+    # Reverse mode would carry the NaN of an empty slot into every derivative.
+    found = reversible(
+        find_features, family.log_density, -jnp.inf, jnp.inf, lax.stop_gradient(listed)
+    )
     is_whole = ~are_too_many(found) & ~_is_too_narrow(family)
     found = jnp.where(jnp.abs(found) < _FARTHEST, found, jnp.nan)
     found -= lax.stop_gradient(jnp.where(jnp.abs(found) < _OVERFLOWING, found, 0.0))

@@ -25,7 +25,7 @@ def _log_integrand(family: AbstractLocation, order: Array, point: Array, gap: Ar
     log, score = jvp(functools.partial(family.log_shape_near, point), (gap,), (jnp.ones_like(gap),))
     score = jnp.where((jnp.abs(score) < jnp.inf) | (log > _UNDERFLOWING), jnp.abs(score), 0.0)
     # A score of 0 has no logarithm, but adds nothing either.
-    log += order * jnp.log(jnp.where(score > 0, score, 1.0))
+    log += order * jnp.log(jnp.where((score > 0) & (order > 0), score, 1.0))
     return jnp.where((score > 0) | (order == 0), log, -jnp.inf)
 
 

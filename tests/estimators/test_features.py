@@ -35,6 +35,7 @@ def mixture(weights, centres, widths):
     )
 
 
+@pytest.mark.jax_internals
 @pytest.mark.parametrize("point", [0.0, 0.3, 1.0, -1000.0, 1e6])
 @pytest.mark.parametrize("power", [0.02, 0.1, 0.45])
 def test_a_cusp_reads_the_same_wherever_it_lies(point, power):
@@ -71,6 +72,13 @@ def test_a_logarithmic_factor_is_not_taken_for_a_power(point, power, is_pure, lo
     assert not estimators.rate(family, 0).determined
     side = estimators.singularities(family, 0)[0].right
     assert abs(side.power - power) <= side.error
+
+
+@pytest.mark.jax_internals
+def test_a_pole_inside_one_of_jaxs_own_densities():
+    family = families.Location(lambda z: jax.scipy.stats.beta.logpdf(z, 1.5, 0.4))
+    found = estimators.rate(family, 0)
+    assert abs(found.exponent - 2.5) <= found.error < 1e-9
 
 
 def test_a_logarithmic_factor_on_a_mild_zero_leaves_the_rate():
@@ -149,6 +157,24 @@ def test_a_spike_of_any_width_in_the_prior(spike):
     assert_summary(estimators.summary(families.Normal(2), prior, [0]), *expected)
 
 
+def test_sharp_peaks_between_the_data_and_the_prior():
+    parts = [1, 2, 1], [100, -100, 300], [0.01] * 3
+    prior = priors.Density(mixture(*parts).log_density, -np.inf, np.inf)
+    expected = mixture_posterior(parts[0], [-100, 100, -300], parts[2], [0], sigma=0.01)
+    np.testing.assert_allclose(
+        estimators.summary(families.Normal(0.01), prior, [0]), expected, 1e-7
+    )
+
+
+def test_every_sharp_peak_along_a_curve():
+    family = families.Curved(lambda t: 0.5 + jnp.array([0.4, -0.4]) * jnp.sin(40 * t), 0, 1)
+    grid = (np.arange(10**5) + 0.5) / 10**5
+    shares = special.softmax(np.log(family.probabilities(grid)) @ [70_000, 30_000])
+    mean = shares @ grid
+    got = estimators.summary(family, FLAT, np.repeat([0, 1], [70_000, 30_000]))
+    assert_summary(got, mean, (shares @ (grid - mean) ** 2) ** 0.5)
+
+
 def test_a_narrow_step_keeps_its_mass_where_floats_can_hold_it():
     def stepped(low, high):
         height = (2 * np.pi) ** 0.5 / (high - low)
@@ -197,11 +223,21 @@ def test_the_ends_of_the_support_are_found(low, width):
         jp.fisher_information(family, 0)
 
 
-def test_an_end_that_is_traced_is_found_and_moves():
-    def estimate(high):
-        return estimators.posterior_mean(box(0.0, high), FLAT, [0.125, 0.5, 0.625])
+def test_features_that_are_traced_are_found_and_move():
+    def estimate(high, place):
+        def log_density(z):
+            spike = np.log(1e7 / (2 * np.pi) ** 0.5) - ((z - place) / 1e-7) ** 2 / 2
+            return jnp.where((z > 0) & (z < high), jnp.logaddexp(0, spike), -jnp.inf)
 
-    np.testing.assert_allclose(jax.jit(jax.value_and_grad(estimate))(2.0), [-0.625, -0.5], 1e-9)
+        return estimators.posterior_mean(families.Location(log_density), FLAT, [0.0])
+
+    def exact(high, place):
+        return -(high**2 / 2 + place) / (high + 1)
+
+    got, expected = (jax.value_and_grad(f, (0, 1)) for f in (estimate, exact))
+    np.testing.assert_allclose(
+        *(jax.tree.leaves(f(2.0, 0.5)) for f in (jax.jit(got), expected)), 1e-8
+    )
 
 
 def test_psi_finds_a_rival_beyond_both_thetas():
