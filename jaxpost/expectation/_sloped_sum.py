@@ -183,4 +183,11 @@ def sloped_sum(
     _, totals, refinement = lax.while_loop(lambda state: state[0], one_pass, start)
     prior = lax.stop_gradient(prior).where(refinement.holds_prior, prior)
     total = parts.checked(totals[0] * Scaled(refinement.common))
-    return Sum(prior, total, (totals[1:] / totals[0]).to_float())
+    noise = (totals[1:] / totals[0]).to_float()
+    if derivative.of_log:
+        # A faint term with a steep slope in one variable magnifies the rounding of its slope in
+        # another. The large logs round both of those alike, so their part of the noise is left out.
+        log, still = total.to_log(), lax.stop_gradient(total.to_log())
+        crossed = (noise - lax.stop_gradient(noise)) * (log - still)
+        noise += jnp.where(jnp.isfinite(still), crossed / (1 + abs(still) / _OPERATIONS), 0.0)
+    return Sum(prior, total, noise)

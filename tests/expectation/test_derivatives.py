@@ -101,6 +101,17 @@ def test_the_second_derivative_near_an_edge_under_jit():
     assert got[1] == pytest.approx(-0.28236, abs=1e-5)
 
 
+def test_a_mixed_derivative_beside_a_steep_slope_is_right_or_refused():
+    def log_psi(weight, theta0, theta1):
+        prior = priors.Discrete(jnp.array([theta0, 0.5, 0.85]), jnp.array([weight, 1, 1.3]))
+        return jp.log_psi(BERNOULLI, prior, theta0, theta1, 6)
+
+    mixed = jax.jacfwd(jax.jacfwd(log_psi), 2)
+    # The posterior of θ0 is so small that it is proportional to its weight, whatever θ1 is.
+    assert abs(mixed(2.0, 1e-4, 1.0)) < 1e-9
+    assert not abs(mixed(2.0, 4e-15, 1.0)) > 1e-9
+
+
 def test_an_atom_carries_the_derivative_of_theta0():
     prior = priors.Discrete([0.2, 0.5], [1, 1])
     assert jax.grad(lambda theta0: jp.log_psi(families.Normal(1), prior, theta0, 0.4, 9))(0.2) == 0
