@@ -7,7 +7,6 @@ from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
 from jaxpost.numerics._operations import evaluate_near
 from jaxpost.numerics._roots import as_root, bisect, find_root, polished
-from jaxpost.numerics._roughness import has_jump
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
 from jaxpost.numerics._special import (
@@ -46,7 +45,6 @@ __all__ = [
     "find_features",
     "find_root",
     "gamma_density",
-    "has_jump",
     "integrate",
     "integrate_interval",
     "integrate_positive",

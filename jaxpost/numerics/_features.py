@@ -1,7 +1,6 @@
 """Find the jumps, kinks, poles and narrow bumps of a user's function, to cut integrals there."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -35,7 +34,7 @@ _NEGLIGIBLE = 50.0
 
 
 @broadcasting
-def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, known: Array) -> Array:
+def find_features(log_f: Closure, low: Array, high: Array, known: Array) -> Array:
     """The places inside (low, high) where a function jumps, kinks, has a pole or a narrow bump.
 
     A jump, a kink or a pole is placed at its own float. A smooth feature of any width is placed
@@ -45,7 +44,7 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
     Parameters
     ----------
     log_f
-        A `Closure`. Of any other function only the values on a grid are seen.
+        The log of the function.
     low, high
         The range. Either end may be infinite.
     known
@@ -58,8 +57,6 @@ def find_features(log_f: Callable[[Array], Array], low: Array, high: Array, know
     `are_too_many`. Not every place need be a singularity.
     """
     low, high, known = (lax.stop_gradient(jnp.asarray(x, float)) for x in (low, high, known))
-    if not isinstance(log_f, Closure):
-        return rough_places(log_f, low, high, known)
     return _find_features(log_f, low, high, known)
 
 

@@ -6,13 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost._arrays import Array
 
 _POINTS = 8192
 _MOST = 64
 _UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
 _STENCIL = 5
-_ZOOM, _ZOOMS = 64, 24
 LOST = 1e10
 """So far below its top, as in the tail of exp(−exp(x)), log f has no digits and f no mass."""
 
@@ -54,33 +53,3 @@ def rough_places(log_f: Callable[[Array], Array], low: Array, high: Array, known
     peak &= ~((before <= known[:, None]) & (known[:, None] <= after)).any(axis=0)
     strength, index = lax.top_k(jnp.where(peak, roughness[middle], 0.0).astype(jnp.float32), _MOST)
     return jnp.where(strength > 0, places[index], jnp.nan)
-
-
-def has_jump(log_f: Callable[[Array], Array], known: Array) -> Array:
-    """Whether f, on the line, takes a step that does not shrink with the distance across it.
-
-    It is looked for at the `known` points, and at the `rough_places`.
-    """
-    line = jnp.array(-jnp.inf), jnp.array(jnp.inf)
-    found, grid = rough_places(log_f, *line, jnp.zeros(0)), grid_over(*line, _UNIT)
-    reach = _STENCIL * 0.005 * (jnp.abs(found) + 0.02)
-    nudge = 2 * EPSILON * jnp.abs(known) + 1e-290
-    centres, reaches = jnp.append(found, known), jnp.append(reach, nudge)
-    top = jnp.nanmax(log_f(jnp.concatenate([grid, centres - reaches, centres + reaches])))
-
-    def heights(x: Array) -> Array:
-        return jnp.nan_to_num(jnp.exp(log_f(x) - top))
-
-    def zoom(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        centres, reaches = state
-        rows = centres[:, None] + reaches[:, None] * np.linspace(-1, 1, _ZOOM)
-        roughest = jnp.abs(jnp.diff(heights(rows), 4)).argmax(axis=1) + 2
-        least = 2 * EPSILON * jnp.abs(centres)
-        return rows[np.arange(len(rows)), roughest], jnp.maximum(reaches * 8 / _ZOOM, least)
-
-    centres, reaches = lax.fori_loop(0, _ZOOMS, zoom, (centres, reaches))
-    sides = heights(centres + reaches * np.array([[[-1], [1]], [[-1000], [1000]]]))
-    fine, coarse = jnp.abs(sides[:, 1] - sides[:, 0])
-    # Far below the top, a formula may simply have underflowed.
-    is_step = (fine > coarse / 2) & (fine > 1e-9 * sides[0].max(axis=0) + 1e-200)
-    return (is_step & ~jnp.isnan(centres)).any()

@@ -211,9 +211,11 @@ def _piece(distribution: Any, setting: _Setting) -> Piece:
         centres = [image(transform, centre) for centre in centres]
     # Far in a tail, the divisor of a truncated law underflows. `Density` finds its own.
     scored = base if "Truncated" in numpyro_name(distribution) else distribution
+    low, high = map(setting.chosen, bounds(distribution.support))
     return Piece(
         lambda theta: setting.chosen(scored.log_prob(theta)),
-        *map(setting.chosen, bounds(distribution.support)),
+        low,
+        high,
         [setting.chosen(centre) for centre in centres],
     )
 
