@@ -1,9 +1,10 @@
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
 from oracles import assert_accurate
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import jaxpost as jp
 from jaxpost import families, priors, theory
@@ -166,3 +167,17 @@ def test_the_projection_is_exact_just_for_an_exponential_family(rng):
     np.testing.assert_allclose([found.theta2, found.distance], expected.T, rtol=1e-11, atol=1e-15)
     slope = jax.grad(lambda t: jp.geometric_average(family, t, 0.9).theta2)(0.2)
     assert slope == pytest.approx((projected(0.20001, 0.9)[0] - projected(0.19999, 0.9)[0]) / 2e-5)
+
+
+def test_the_nearest_of_many_passes_of_a_curve():
+    def spiral(t):
+        x, y = (0.1 + 0.02 * t) * jnp.cos(300 * t), (0.1 + 0.02 * t) * jnp.sin(300 * t)
+        return [1 / 3 + x, 1 / 3 + y, 1 / 3 - x - y]
+
+    theta0, theta1 = 0.7 + np.array([-0.001, 0.001])
+    average = np.sqrt(np.array(spiral(theta0)) * np.array(spiral(theta1)))
+    grid = np.linspace(0, 1, 1_000_001)
+    distances = stats.entropy(average[:, None], np.array(spiral(grid)))
+    found = jp.geometric_average(families.Curved(spiral, 0, 1), theta0, theta1)
+    assert found.theta2 == pytest.approx(grid[distances.argmin()], abs=1e-6)
+    assert found.distance <= distances.min()
