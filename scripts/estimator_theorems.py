@@ -31,17 +31,14 @@ def heading(*titles: str) -> str:
 
 
 def limit_laws(n: int, replicates: int) -> Iterator[str]:
-    yield heading("family", "φ by Hellinger", "by §6", "E ζ²", f"E ζₙ², n = {n:,}", "KS distance")
+    yield heading("family", "φ(n)", "E ζ²", f"E ζₙ², n = {n:,}", "KS distance")
     for name, (family, theta) in LIMITS.items():
         limit, x = (
             estimators.limit(family, theta),
             estimators.sample(0, family, theta, (replicates, n)),
         )
         errors = limit.rate.at(n) * (np.asarray(estimators.posterior_mean(family, FLAT, x)) - theta)
-        rates = (
-            f"n^{r.exponent:.3f}{' √(ln n)' * bool(r.log_factor)}"
-            for r in (estimators.rate(family, theta), limit.rate)
-        )
+        rate = f"n^{limit.rate.exponent:.3f}{' √(ln n)' * bool(limit.rate.log_factor)}"
         moment, simulated = (
             limit.second_moment(),
             f"{np.mean(errors**2):.3g} ± {stats.sem(errors**2):.1g}",
@@ -49,7 +46,7 @@ def limit_laws(n: int, replicates: int) -> Iterator[str]:
         exact = f"{moment:.4g}" + f" ± {moment.standard_error:.1g}" * bool(moment.standard_error)
         yield row(
             name,
-            *rates,
+            rate,
             exact,
             simulated,
             f"{stats.ks_2samp(errors, limit.sample(1, 2000)).statistic:.3f}",

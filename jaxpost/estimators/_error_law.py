@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.families import AbstractLocation, Location, sees_gaps
-from jaxpost.numerics import Split
+from jaxpost.families import AbstractLocation, Location
+from jaxpost.numerics import Split, sees_gaps
 
 _SIDES = np.array([-1.0, 1.0])
 _LEAST_GAP = 1e-155  # At 2²⁵ times this, where a pole is read, the square of a gap is a float.

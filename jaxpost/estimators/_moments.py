@@ -19,9 +19,9 @@ from jaxpost.numerics import (
     Node,
     Scaled,
     Split,
+    concave_ceiling,
     integrate_interval,
 )
-from jaxpost.numerics._peak import concave_ceiling
 from jaxpost.priors import Window
 
 _NEGLIGIBLE = 36.0

@@ -33,7 +33,6 @@ from jaxpost.families._model import (
 )
 from jaxpost.families._multivariate_normal import MultivariateNormal
 from jaxpost.families._natural import AbstractExponentialFamily
-from jaxpost.families._nearby import sees_gaps
 from jaxpost.families._normal import Normal
 from jaxpost.families._poisson import Poisson
 from jaxpost.families._survey import surveyed
@@ -74,6 +73,5 @@ __all__ = [
     "UniformScale",
     "as_model",
     "average_of",
-    "sees_gaps",
     "surveyed",
 ]

@@ -14,8 +14,7 @@ from jaxpost._closure import Closure
 from jaxpost._leaves import vector_field
 from jaxpost._validation import Requirement, finite, positive
 from jaxpost.families._model import AbstractModel, Space
-from jaxpost.families._nearby import evaluate_near
-from jaxpost.numerics import log
+from jaxpost.numerics import evaluate_at_gap, log
 
 Sampler: TypeAlias = Callable[[Array, tuple[int, ...]], Array]
 
@@ -233,7 +232,7 @@ class Location(AbstractLocation):
         return self.log_density(z)
 
     def log_shape_near(self, point: Array, gap: Array) -> Array:
-        return evaluate_near(self.log_density, point, gap)
+        return evaluate_at_gap(self.log_density, point, gap)
 
     def error_sampler(self) -> Sampler | None:
         return self.sample

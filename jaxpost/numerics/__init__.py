@@ -5,7 +5,8 @@ from jaxpost.numerics._fixed import GAUSS, TANH_SINH, FixedRule
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
-from jaxpost.numerics._operations import evaluate_near
+from jaxpost.numerics._nearby import evaluate_at_gap, evaluate_near, sees_gaps
+from jaxpost.numerics._peak import concave_ceiling
 from jaxpost.numerics._roots import as_root, bisect, find_root, polished
 from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
@@ -38,8 +39,10 @@ __all__ = [
     "are_too_many",
     "as_root",
     "bisect",
+    "concave_ceiling",
     "divide",
     "edge_guard",
+    "evaluate_at_gap",
     "evaluate_near",
     "exp",
     "find_features",
@@ -59,6 +62,7 @@ __all__ = [
     "polished",
     "power_of_two_below",
     "reversible",
+    "sees_gaps",
     "slope",
     "vanishing_power",
     "without_slope",

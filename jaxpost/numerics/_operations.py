@@ -1,33 +1,33 @@
-"""Look inside a user's function, one traced operation at a time.
-
-This is the only place that interprets a jaxpr. It serves two needs that a function's values alone
-cannot: to learn where it may change abruptly, and to evaluate it between two floats.
-"""
+"""Look inside a user's function, to learn where it can change abruptly."""
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
 from jax.interpreters import ad
 
 from jaxpost._arrays import Array
-from jaxpost.numerics._scaled import Split
+from jaxpost.numerics._interpreter import (
+    COMPARISONS,
+    RESHAPES,
+    Varying,
+    apply,
+    interpret,
+    trace,
+    value_of,
+)
 
 MOST_STEPS = 1024
 """A staircase may be endless, so only this many steps on each side of 0 are sure to be seen."""
 
 _WATCHED_TURNS = 32  # Of a `while_loop`, whose length is not known when it is traced.
-_COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to"}
-_RESHAPES = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
 _STEPS = {"floor", "ceil", "round", "rem"}
 _PERIODIC = {"sin", "cos", "tan"}
 _SINGULAR_AT_ZERO = {"abs", "cbrt", "digamma", "lgamma", "log", "pow", "rsqrt", "sqrt"}
 # These cannot make a feature narrower than those of their operands.
-_POLYNOMIAL = _RESHAPES | {
+_POLYNOMIAL = RESHAPES | {
     *("add", "add_any", "sub", "neg", "mul", "div", "square", "integer_pow", "dot_general"),
     *("reduce_sum", "reduce_prod", "cumsum", "select_n", "eq", "ne", "eq_to", "is_finite"),
     *("concatenate", "stack", "pad", "rev", "slice", "split", "transpose", "stop_gradient"),
@@ -59,80 +59,11 @@ class Quantity(NamedTuple):
     table_size: int = 0
 
 
-class _Varying(NamedTuple):
-    """A value that depends on the argument. `exact` is set while it is ± the argument itself."""
-
-    value: Array
-    exact: Split | None = None
-
-
-class _Iterate(_Varying):
+class _Iterate(Varying):
     """One that also depends on the real numbers that earlier turns of a loop made of it."""
 
 
 _Body = Callable[[list[Any], list[Any]], list[Any]]
-_Rule = Callable[[Any, list[Any]], list[Any]]
-
-
-def _plain(x: Any) -> Array:
-    return x.value if isinstance(x, _Varying) else x
-
-
-def _bind(equation: Any, inputs: Sequence[Any]) -> list[Array]:
-    primitive = equation.primitive
-    result = primitive.bind(*map(_plain, inputs), **primitive.get_bind_params(equation.params))
-    return result if primitive.multiple_results else [result]
-
-
-def _run(program: Any, arguments: Sequence[Any], rule: _Rule) -> list[Any]:
-    """Evaluate a jaxpr, leaving to `rule` each operation that has a `_Varying` input."""
-    jaxpr = getattr(program, "jaxpr", program)
-    given = [*getattr(program, "consts", ()), *arguments]
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, Literal) else known[atom]
-
-    for equation in jaxpr.eqns:
-        inputs = [*map(read, equation.invars)]
-        varies = any(isinstance(x, _Varying) for x in inputs)
-        outputs = (rule if varies else _bind)(equation, inputs)
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return [*map(read, jaxpr.outvars)]
-
-
-def _traced(f: Callable[..., Any], *like: Array) -> Any:
-    """The lambda is new each time, so JAX neither hashes f nor reuses a stale trace of it."""
-    return jax.make_jaxpr(lambda *arguments: f(*arguments))(*like)
-
-
-def evaluate_near(f: Callable[[Array], Array], rounded: Array, exact: Split) -> Array:
-    """f at one number, whose differences from constants are taken from `exact` without rounding.
-
-    So (x − 0.5) / 1e-15 and 1 − x keep all their digits. Every other use of x sees `rounded`.
-    """
-
-    def rule(equation: Any, inputs: list[Any]) -> list[Any]:
-        name, first = equation.primitive.name, inputs[0]
-        if name == "jit":
-            return _run(equation.params["jaxpr"], inputs, rule)
-        outputs = _bind(equation, inputs)
-        varying = [x for x in inputs if isinstance(x, _Varying)]
-        if len(varying) > 1:
-            return outputs
-        origin, offset = cast(Split, varying[0].exact)
-        if name in {"neg", *_RESHAPES} and outputs[0].dtype == jnp.float64:
-            parts = (_bind(equation, [part, *inputs[1:]])[0] for part in (origin, offset))
-            return [_Varying(outputs[0], Split(*parts))]
-        if name not in {"add", "sub", *_COMPARISONS}:
-            return outputs
-        a, b = (origin if isinstance(x, _Varying) else x for x in inputs)
-        if name == "add":
-            return [(a + b) + offset]
-        gap = (a - b) + (offset if isinstance(first, _Varying) else -offset)
-        return [gap] if name == "sub" else _bind(equation, [gap, jnp.zeros_like(gap)])
-
-    return _plain(_run(_traced(f, rounded), [_Varying(rounded, exact)], rule)[0])
 
 
 def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
@@ -147,37 +78,40 @@ def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
         if primitive.name == "scan":
             return run_scan(equation, inputs)
         if primitive.name == "call_hi_primitive":
-            lowered = _traced(lambda *x: primitive.to_lojax(*x, **parameters), *map(_plain, inputs))
-            return _run(lowered, inputs, rule)
+            lowered = trace(lambda *x: primitive.to_lojax(*x, **parameters), *map(value_of, inputs))
+            return interpret(lowered, inputs, rule)
         if body := parameters.get("jaxpr", parameters.get("call_jaxpr")):
-            return _run(body, inputs, rule)
+            return interpret(body, inputs, rule)
         if primitive.name == "while":
             watch_while(parameters, inputs)
         for branch in parameters.get("branches", ()):
-            _run(branch, inputs[1:], rule)
+            interpret(branch, inputs[1:], rule)
         # The kth test of a bisection flips at 2ᵏ places, and none of them is a feature.
         is_iterate = any(isinstance(x, _Iterate) for x in inputs)
         found.extend(q for q in _watched(equation, inputs) if not is_iterate or q.kind != Kind.JUMP)
         if primitive not in ad.primitive_jvps or primitive.name.endswith("callback"):
-            inputs = [lax.stop_gradient(_plain(x)) for x in inputs]
-        return [*map(_Iterate if is_iterate else _Varying, _bind(equation, inputs))]
+            inputs = [lax.stop_gradient(value_of(x)) for x in inputs]
+        return [*map(_Iterate if is_iterate else Varying, apply(equation, inputs))]
 
     def watch_loop(body: _Body, first: list[Any], rows: list[Any], **options: Any) -> list[Any]:
         """The same as `lax.scan`, which also notes the quantities of each turn."""
         start = len(found)
 
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], Any]:
-            row = [_Varying(x) if isinstance(rows[i], _Varying) else x for i, x in enumerate(row)]
+            row = [Varying(x) if isinstance(rows[i], Varying) else x for i, x in enumerate(row)]
             trial = body(first, row)[: len(first)]
             del found[start:]  # The trial's, and JAX may trace the body twice.
             carry = [_as_carried(x, like) for x, like in zip(carry, trial, strict=True)]
-            outputs, values = [*map(_plain, body(carry, row))], [q.value for q in found[start:]]
+            outputs, values = (
+                [*map(value_of, body(carry, row))],
+                [q.value for q in found[start:]],
+            )
             return outputs[: len(first)], (outputs[len(first) :], values)
 
-        plain = [*map(_plain, first)], [*map(_plain, rows)]
+        plain = [*map(value_of, first)], [*map(value_of, rows)]
         last, (stacks, values) = lax.scan(step, *plain, **options)
         found[start:] = [q._replace(value=v) for q, v in zip(found[start:], values, strict=True)]
-        return [*map(_Varying, [*last, *stacks])]
+        return [*map(Varying, [*last, *stacks])]
 
     def run_scan(equation: Any, inputs: list[Any]) -> list[Any]:
         body = equation.params["jaxpr"]
@@ -185,7 +119,7 @@ def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
         whole = _count_same_shapes(equation.invars, body.jaxpr.invars)
         fixed = whole - _count_same_shapes(equation.outvars, body.jaxpr.outvars)
         return watch_loop(
-            lambda carry, row: _run(body, [*inputs[:fixed], *carry, *row], rule),
+            lambda carry, row: interpret(body, [*inputs[:fixed], *carry, *row], rule),
             inputs[fixed:whole],
             inputs[whole:],
             length=equation.params["length"],
@@ -197,21 +131,23 @@ def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
         end = middle + parameters["body_nconsts"]
 
         def turn(carry: list[Any], _: list[Any]) -> list[Any]:
-            new = _run(parameters["body_jaxpr"], [*inputs[middle:end], *carry], rule)
-            tested = [*map(_plain, [*inputs[:middle], *carry])]
-            (goes_on,) = _run(parameters["cond_jaxpr"], tested, rule)
-            kept = [jnp.where(goes_on, *map(_plain, pair)) for pair in zip(new, carry, strict=True)]
-            return [_Varying(x) if isinstance(new[i], _Varying) else x for i, x in enumerate(kept)]
+            new = interpret(parameters["body_jaxpr"], [*inputs[middle:end], *carry], rule)
+            tested = [*map(value_of, [*inputs[:middle], *carry])]
+            (goes_on,) = interpret(parameters["cond_jaxpr"], tested, rule)
+            kept = [
+                jnp.where(goes_on, *map(value_of, pair)) for pair in zip(new, carry, strict=True)
+            ]
+            return [Varying(x) if isinstance(new[i], Varying) else x for i, x in enumerate(kept)]
 
         watch_loop(turn, inputs[end:], [], length=_WATCHED_TURNS)
 
-    result = _plain(_run(_traced(f, x), [_Varying(x)], rule)[0])
+    result = value_of(interpret(trace(f, x), [Varying(x)], rule)[0])
     return sorted([*found, Quantity(Kind.RESULT, result)], key=lambda quantity: quantity.kind)
 
 
-def _as_carried(value: Array, after_one_turn: Any) -> _Varying:
+def _as_carried(value: Array, after_one_turn: Any) -> Varying:
     is_real = jnp.issubdtype(jnp.result_type(value), jnp.floating)
-    return (_Iterate if is_real and isinstance(after_one_turn, _Varying) else _Varying)(value)
+    return (_Iterate if is_real and isinstance(after_one_turn, Varying) else Varying)(value)
 
 
 def _count_same_shapes(first: Sequence[Any], second: Sequence[Any]) -> int:
@@ -220,11 +156,11 @@ def _count_same_shapes(first: Sequence[Any], second: Sequence[Any]) -> int:
 
 def _watched(equation: Any, inputs: list[Any]) -> list[Quantity]:
     """The quantities that tell where one operation acts abruptly."""
-    name, values = equation.primitive.name, [*map(_plain, inputs)]
-    varying = [x.value for x in inputs if isinstance(x, _Varying)]
+    name, values = equation.primitive.name, [*map(value_of, inputs)]
+    varying = [x.value for x in inputs if isinstance(x, Varying)]
     if name in {"gather", "dynamic_slice"}:
         size = max(jnp.shape(values[0]), default=0)
-        positions = [x.value for x in inputs[1:] if isinstance(x, _Varying)]
+        positions = [x.value for x in inputs[1:] if isinstance(x, Varying)]
         return [Quantity(Kind.INDEX, jnp.clip(x * 1.0, 0, size), size) for x in positions]
     varying = [x for x in varying if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
     if not varying:
@@ -241,7 +177,7 @@ def _watched(equation: Any, inputs: list[Any]) -> list[Quantity]:
             Quantity(Kind.STAIRS, distance + (steps - lax.stop_gradient(steps))),
             Quantity(Kind.INDEX, jnp.clip(jnp.floor(steps), -MOST_STEPS, MOST_STEPS)),
         ]
-    if name in _COMPARISONS or name == "sign":
+    if name in COMPARISONS or name == "sign":
         return [Quantity(Kind.JUMP, first if name == "sign" else first - last)]
     if name in {"max", "min"}:
         return [Quantity(Kind.KINK, first - last)]
@@ -250,7 +186,7 @@ def _watched(equation: Any, inputs: list[Any]) -> list[Quantity]:
     if name == "log1p":
         return [Quantity(Kind.KINK, 1 + first)]
     is_reciprocal = name == "div" or (name == "integer_pow" and equation.params["y"] < 0)
-    if is_reciprocal and isinstance(inputs[-1], _Varying):
+    if is_reciprocal and isinstance(inputs[-1], Varying):
         return [Quantity(Kind.KINK, last)]
     if name in _POLYNOMIAL:
         return []

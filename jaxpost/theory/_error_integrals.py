@@ -7,8 +7,8 @@ import numpy as np
 from jax import jvp, lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.families import AbstractLocation, sees_gaps
-from jaxpost.numerics import Node, Scaled
+from jaxpost.families import AbstractLocation
+from jaxpost.numerics import Node, Scaled, sees_gaps
 from jaxpost.priors import IntegratedSlab, Window
 from jaxpost.priors._integrated import AbstractShape
 

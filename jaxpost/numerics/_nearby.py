@@ -6,20 +6,27 @@ compares them. Then z − 1000 is the gap itself, and the singularity reads as i
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost._arrays import EPSILON, Array
-from jaxpost.numerics import Split
-from jaxpost.numerics._operations import _bind, _plain, _run, _traced, _Varying
+from jaxpost.numerics._interpreter import (
+    COMPARISONS,
+    RESHAPES,
+    Varying,
+    apply,
+    interpret,
+    trace,
+    value_of,
+)
+from jaxpost.numerics._scaled import Split
 
 # 3z − 1 must vanish at the float nearest to 1/3, and a flip is found only to within a float.
 _ROUNDING = 3 * EPSILON
-_LINEAR = {"neg", "reshape", "broadcast_in_dim", "squeeze", "copy"}
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_LINEAR = {"neg", *RESHAPES} - {"convert_element_type"}
 
 
 def _difference(a: Split, b: Split) -> Split:
@@ -56,7 +63,7 @@ def _in_two_parts(equation: Any, inputs: Sequence[Any]) -> Any:
     a, b = (x if isinstance(x, Split) else Split(x) for x in (inputs[0], inputs[-1]))
     if name in _LINEAR or (name == "convert_element_type" and params["new_dtype"] == "float64"):
         return Split(*(equation.primitive.bind(x, **params) for x in jnp.broadcast_arrays(*a)))
-    if name in _COMPARISONS:
+    if name in {"eq", "ne", *COMPARISONS}:
         gap = _difference(a, b).value
         return equation.primitive.bind(gap, jnp.zeros_like(gap), **params)
     if name in ("add", "sub"):
@@ -86,25 +93,55 @@ def _body(equation: Any) -> Any:
     return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
 
 
-def _varying(x: Split | Array) -> _Varying:
-    return _Varying(x.value, x) if isinstance(x, Split) else _Varying(x)
+def _varying(x: Split | Array) -> Varying:
+    return Varying(x.value, x) if isinstance(x, Split) else Varying(x)
 
 
 def _rule(equation: Any, inputs: list[Any]) -> list[Any]:
     """A varying value that is no longer `exact` is a rounded function of z."""
     if (inner := _body(equation)) is not None:
-        return _run(inner, inputs, _rule)
-    parts = [(x.exact or x.value) if isinstance(x, _Varying) else jnp.asarray(x) for x in inputs]
+        return interpret(inner, inputs, _rule)
+    parts = [(x.exact or x.value) if isinstance(x, Varying) else jnp.asarray(x) for x in inputs]
     numbers = inputs[equation.primitive.name == "select_n" :]
-    is_exact = [x.exact is not None for x in numbers if isinstance(x, _Varying)]
+    is_exact = [x.exact is not None for x in numbers if isinstance(x, Varying)]
     found = _in_two_parts(equation, parts) if is_exact and all(is_exact) else None
-    return [*map(_varying, _bind(equation, inputs) if found is None else [found])]
+    return [*map(_varying, apply(equation, inputs) if found is None else [found])]
 
 
-def evaluate_near(f: Callable[[Array], Array], point: Array, gap: Array) -> Array:
+def evaluate_at_gap(f: Callable[[Array], Array], point: Array, gap: Array) -> Array:
     """An elementwise f at point + gap. Steps that cannot keep the two apart see their sum."""
     point, gap = jnp.broadcast_arrays(jnp.asarray(point, float), jnp.asarray(gap, float))
-    return _plain(_run(_traced(f, gap), [_varying(Split(point, gap))], _rule)[0])
+    return value_of(interpret(trace(f, gap), [_varying(Split(point, gap))], _rule)[0])
+
+
+def evaluate_near(f: Callable[[Array], Array], rounded: Array, exact: Split) -> Array:
+    """f at one number, whose differences from constants are taken from `exact` without rounding.
+
+    So (x − 0.5) / 1e-15 and 1 − x keep all their digits. Every other use of x sees `rounded`,
+    so unlike with `evaluate_at_gap`, a caller can move that by a float to correct for the rounding.
+    """
+
+    def rule(equation: Any, inputs: list[Any]) -> list[Any]:
+        name, first = equation.primitive.name, inputs[0]
+        if name == "jit":
+            return interpret(equation.params["jaxpr"], inputs, rule)
+        outputs = apply(equation, inputs)
+        varying = [x for x in inputs if isinstance(x, Varying)]
+        if len(varying) > 1:
+            return outputs
+        origin, offset = cast(Split, varying[0].exact)
+        if name in {"neg", *RESHAPES} and outputs[0].dtype == jnp.float64:
+            parts = (apply(equation, [part, *inputs[1:]])[0] for part in (origin, offset))
+            return [Varying(outputs[0], Split(*parts))]
+        if name not in {"add", "sub", *COMPARISONS}:
+            return outputs
+        a, b = (origin if isinstance(x, Varying) else x for x in inputs)
+        if name == "add":
+            return [(a + b) + offset]
+        gap = (a - b) + (offset if isinstance(first, Varying) else -offset)
+        return [gap] if name == "sub" else apply(equation, [gap, jnp.zeros_like(gap)])
+
+    return value_of(interpret(trace(f, rounded), [Varying(rounded, exact)], rule)[0])
 
 
 def sees_gaps(log_near: Callable[[Array, Array], Array], points: Array) -> Array:
