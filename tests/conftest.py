@@ -1,5 +1,4 @@
 import gc
-import os
 import signal
 import sys
 
@@ -9,21 +8,8 @@ import pytest
 
 from jaxpost.cli import main
 
-LEAST_SECONDS_TO_KEEP = 0.05
-
 # A shell ignores Ctrl-C in a job that it runs in the background, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def pytest_configure(config):
-    """Keep compiled code between runs, since most of the time goes on compiling.
-
-    The environment carries the settings to the workers and to the commands that tests start.
-    """
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = str(LEAST_SECONDS_TO_KEEP)
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", LEAST_SECONDS_TO_KEEP)
 
 
 @pytest.fixture(autouse=True)
