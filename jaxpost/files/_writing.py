@@ -1,15 +1,19 @@
 """Writing files so that a failure loses nothing."""
 
+import contextlib
 import itertools
 import json
 import os
 import shutil
+import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxpost.files._table import Table
 
 DRAFTS = ".jaxpost-*.part"
+_STALE_SECONDS = 10  # A lock is held for milliseconds, unless its process was killed.
 
 
 def as_json(table: Table) -> str:
@@ -56,7 +60,7 @@ def write_whole(path: Path, content: bytes, *, replace: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
-def reserve(path: Path) -> bool:
+def _reserve(path: Path) -> bool:
     """Make an empty file, unless the name is taken. Of several processes only one can succeed."""
     try:
         path.touch(exist_ok=False)
@@ -65,7 +69,19 @@ def reserve(path: Path) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Take turns at a file with other threads and processes, on any file system."""
+    lock, deadline = path.with_name(f".{path.name}.lock"), time.monotonic() + _STALE_SECONDS
+    while not _reserve(lock) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    try:
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+
+
 def reserve_beside(path: Path, tag: str) -> Path:
     """A new empty file, such as found-new-1.json beside found.json."""
     names = (path.with_stem(f"{path.stem}-{tag}-{i}") for i in itertools.count(1))
-    return next(filter(reserve, names))
+    return next(filter(_reserve, names))

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from jaxpost.files import (
     Table,
+    locked,
     numbers,
     parse_problem,
     read_table,
-    reserve,
     reserve_beside,
     write_whole,
 )
@@ -53,20 +53,17 @@ def _write_beside(path: Path, tag: str, content: bytes) -> Path:
 
 
 def save_keeping(path: Path, content: bytes, outranks: Callable[[Stored], bool], tag: str) -> Path:
-    """Put the certificate at `path` or beside it, and return where it is.
-
-    The old file is moved, never copied, so two processes that end together keep both results.
-    """
+    """Put the certificate at `path` or beside it, and return where it is."""
     path = path.resolve() if path.is_symlink() else path
     new = _write_beside(path, tag, content)
-    ours, theirs = Stored.at(new), Stored.at(path)
-    if (ours and theirs and ours.covers(theirs)) or (path.exists() and not path.stat().st_size):
-        return new.replace(path)
-    if theirs and outranks(theirs):
-        earlier = path.replace(reserve_beside(path, "earlier"))
-        print(f"The certificate that was in {path} is kept in {earlier}.", file=sys.stderr)
-    if reserve(path):
-        return new.replace(path)
+    with locked(path):
+        ours, theirs = Stored.at(new), Stored.at(path)
+        if not (path.exists() and path.stat().st_size) or (ours and theirs and ours.covers(theirs)):
+            return new.replace(path)
+        if theirs and outranks(theirs):
+            earlier = path.replace(reserve_beside(path, "earlier"))
+            print(f"The certificate that was in {path} is kept in {earlier}.", file=sys.stderr)
+            return new.replace(path)
     held = f"another certificate (modes: {theirs.mode_count})" if theirs else "something else"
     print(
         f"{path} holds {held}, and is left as it is. This certificate is saved in {new}. "

@@ -70,7 +70,8 @@ def test_only_a_file_that_says_nothing_more_is_replaced(tmp_path, capsys):
     assert jp.verify(tmp_path / "proof-earlier-1.json").exact["n_max"] == 30
 
 
-def test_finds_that_are_saved_at_once_are_all_kept(tmp_path):
+@pytest.mark.parametrize("attempt", range(5))
+def test_finds_that_are_saved_at_once_are_all_kept(attempt, tmp_path):
     proof = certificate()
     finds = [
         find(dataclasses.replace(proof, exact=proof.exact | {"theta1": i}, modes=(1,) * i))
@@ -87,3 +88,10 @@ def test_the_command_says_where_and_obeys_overwrite(run, tmp_path):
     assert (code, "found-new-1.json" in err, contents(tmp_path)["found.json"]) == (0, True, RECORD)
     assert run("certify --out found.json --overwrite", FIGURE_2)[::2] == (0, "")
     assert jp.verify(tmp_path / "found.json").count == 8
+
+
+def test_the_lock_of_a_killed_process_is_taken_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxpost.files._writing._STALE_SECONDS", 0.05)
+    (tmp_path / ".found.json.lock").touch()
+    certificate().save(tmp_path / "found.json")
+    assert [path.name for path in tmp_path.iterdir()] == ["found.json"]
