@@ -18,6 +18,7 @@ from jaxpost.numerics import Split
 FLOOR = 1e-100
 """Rounded laws are not compared where both have a chance below this."""
 
+_VALUE_ERROR = 0.02  # The relative error of a posterior, over its stated accuracy.
 _CHUNK = 128
 _MAX_COUNTS = 2**20
 _TAILS = np.append(10.0 ** -np.array([12, 8, 5, 3, 2]), np.arange(1, 6) / 10)
@@ -35,6 +36,8 @@ class Pooled(NamedTuple):
     accuracy: float
     """Relative, of any sum of the chances in a tail."""
     is_whole: bool = True
+    drifts: Any = 0
+    """At each value but the last, how far the rounding of the posterior can move the two tails."""
 
     @property
     def floor(self) -> float:
@@ -54,7 +57,7 @@ class Pooled(NamedTuple):
             np.where(is_low, below[1] - below[0], above[0] - above[1]),
             sizes > self.floor,
         )
-        return gaps * is_seen, self.accuracy * sizes * is_seen
+        return gaps * is_seen, (self.accuracy * sizes + self.drifts) * is_seen
 
     def places(self, indices: np.ndarray) -> list[Any]:
         values = self.values.tolist()
@@ -127,9 +130,15 @@ def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None
 def _of_thresholds(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled:
     """Between the quantiles of both laws."""
     values = np.unique([law.quantile(_SHARES) for law in laws])
-    below, above = (
-        np.array([getattr(law, tail)(values) for law in laws]) for tail in ("cdf", "sf")
-    )
+
+    def tails(values: np.ndarray) -> np.ndarray:
+        return np.array([[getattr(law, tail)(values) for law in laws] for tail in ("cdf", "sf")])
+
+    # Near the greatest value of a posterior, its last digits move a tail by far more than that.
+    below, above = here = tails(values)
+    drifts = abs(tails(values * (1 - _VALUE_ERROR * accuracy)) - here).max(axis=0)
+    drifts *= np.array([[not law.experiment.family.lattice] for law in laws])
+    accuracy = max(100 * accuracy, 1e-8)
     below, above = (
         np.pad(below, ((0, 0), (1, 1)), constant_values=(0, 1)),
         np.pad(above, ((0, 0), (1, 1)), constant_values=(1, 0)),
@@ -137,7 +146,9 @@ def _of_thresholds(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled:
     is_low = below[:, 1:] < above[:, :-1]
     chances = np.maximum(np.where(is_low, np.diff(below), -np.diff(above)), 0)
     errors = 2 * accuracy * np.where(is_low, below[:, 1:], above[:, :-1])
-    return Pooled(np.append(values, np.inf), np.diff(values), chances, errors, accuracy, False)
+    errors += np.pad(drifts, ((0, 0), (1, 0))) + np.pad(drifts, ((0, 0), (0, 1)))
+    gaps, values = np.diff(values), np.append(values, np.inf)
+    return Pooled(values, gaps, chances, errors, accuracy, False, drifts.sum(axis=0))
 
 
 def pool(first: Any, second: Any) -> Pooled:
@@ -157,4 +168,4 @@ def pool(first: Any, second: Any) -> Pooled:
     counts = (
         _of_counts(laws, accuracy) if all(law.experiment.family.lattice for law in laws) else None
     )
-    return counts or _of_thresholds(laws, max(100 * accuracy, 1e-8))
+    return counts or _of_thresholds(laws, accuracy)

@@ -123,6 +123,17 @@ def test_continuous_laws_can_fail_but_are_never_said_to_hold():
     assert other.sf(t) < own.sf(t)
 
 
+def test_rounding_at_the_greatest_posterior_is_no_violation(rng):
+    for theta0, shift, n in zip(*rng.uniform(0.2, 1, (2, 12)), range(20, 80, 5), strict=True):
+        # The posterior falls with the distance from one point, on which one truth is centred.
+        peak = theta0 * (1 + 4 / n)
+        near, far = (
+            jp.posterior_law(families.Normal(2), priors.Normal(0, 1), theta0, truth, n)
+            for truth in (peak, peak + shift)
+        )
+        assert [order(near, far).status for order in ORDERS[:2]] == ["undecided"] * 2
+
+
 def test_a_posterior_too_small_for_a_float_stays_exact():
     signals, odds = [[0.5, 0.5], [1e-4, 1 - 1e-4]], Fraction(2, 10**4) ** 100
     found = table_law(signals, [1, 1], hypothesis=1, truth=0, n=100)
