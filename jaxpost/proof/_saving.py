@@ -61,7 +61,8 @@ def save_keeping(path: Path, content: bytes, outranks: Callable[[Stored], bool],
         if not (path.exists() and path.stat().st_size) or (ours and theirs and ours.covers(theirs)):
             return new.replace(path)
         if theirs and outranks(theirs):
-            earlier = path.replace(reserve_beside(path, "earlier"))
+            # A copy, so that others never find the name empty.
+            earlier = _write_beside(path, "earlier", path.read_bytes())
             print(f"The certificate that was in {path} is kept in {earlier}.", file=sys.stderr)
             return new.replace(path)
     held = f"another certificate (modes: {theirs.mode_count})" if theirs else "something else"
