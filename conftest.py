@@ -12,7 +12,8 @@ def pytest_configure(config):
 
     The environment carries the settings to the workers and to the commands that tests start.
     """
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
+    default = config.rootpath / ".pytest_cache" / "jax"
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(default))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = str(LEAST_SECONDS_TO_KEEP)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", LEAST_SECONDS_TO_KEEP)
