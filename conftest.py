@@ -20,6 +20,6 @@ def pytest_configure(config):
 
 
 def pytest_runtest_teardown(item, nextitem):
-    # Each compiled kernel takes memory maps, and Linux allows a process only 65,530 of those.
+    # The tests' own `jit` programs take memory maps, which the library's bound does not cover.
     if nextitem is not None and nextitem.path != item.path:
         jax.clear_caches()

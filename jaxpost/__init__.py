@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxpost import expectation as expectation
     from jaxpost import files as files
     from jaxpost import scanning as scanning
+    from jaxpost.engine import methods_used
     from jaxpost.expectation import Modes, log_psi, modes, psi
     from jaxpost.files import read_problem
     from jaxpost.law import (
@@ -63,6 +64,7 @@ __all__ = [
     "log_concavity",
     "log_psi",
     "log_psi_asymptotic",
+    "methods_used",
     "modes",
     "open_scan",
     "plot",
@@ -79,7 +81,20 @@ __all__ = [
     "verify",
 ]
 
-_SOURCES = "expectation", "files", "theory", "proof", "searching", "scanning", "law"
+# The package that defines each name. It is imported when the name is first used, so that the
+# command's --help waits for no JAX, and ψ for no Arrow or FLINT.
+_HOMES = {
+    "engine": "methods_used",
+    "expectation": "Modes log_psi modes psi",
+    "files": "read_problem",
+    "law": "Atoms Interval evidence_probability evidence_region posterior posterior_law "
+    "sample_size",
+    "proof": "Certificate UnprovedError certify certify_table verify",
+    "scanning": "Estimate ScanResult estimate_scan open_scan problem_at scan",
+    "searching": "Find search",
+    "theory": "bounded_curvature curvature decay_rate fisher_information geometric_average "
+    "log_concavity log_psi_asymptotic",
+}
 
 _x64.turn_on()
 _fork.watch()
@@ -90,9 +105,9 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
     def __getattr__(name: str) -> Any:
         if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
             return importlib.import_module(f"{__name__}.{name}")
-        for source in map(__getattr__, _SOURCES if name in __all__ else ()):
-            if name in source.__all__:
-                return globals().setdefault(name, getattr(source, name))
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(__getattr__(home), name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -21,7 +21,7 @@ from benchmark_reference import defining_gradient, defining_sum, log_terms, refe
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._loops import ON_ONE_THREAD, cores
+from jaxpost.engine import compiled, cores
 
 BERNOULLI = families.Bernoulli()
 TOLERANCE = 1e-11
@@ -55,7 +55,7 @@ def seconds_per_division() -> float:
     def divide(x: jax.Array) -> jax.Array:
         return jax.lax.fori_loop(0, rounds, lambda _, x: sum(1 / (x + i) for i in range(16)), x)
 
-    program = jax.jit(divide, compiler_options=ON_ONE_THREAD)
+    program = compiled(divide, is_tuned=True)
     _, seconds, _ = timed(partial(program, np.ones(size)), 5)
     return seconds / (16 * size * rounds) / (cores() if jax.default_backend() == "cpu" else 1)
 

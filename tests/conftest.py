@@ -38,6 +38,14 @@ def compilations():
 
 
 @pytest.fixture
+def accelerator(monkeypatch):
+    """Take the CPU for an accelerator, so that every job runs as one compiled program."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("jaxpost.engine._drivers._LEAST_ACCELERATED_CELLS", 0)
+    monkeypatch.setattr("jaxpost.engine._devices._ACCELERATOR_FACTORS", (1, 2))
+
+
+@pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     """Run the command in an empty folder, for its exit code, its output and its messages."""
 

@@ -7,8 +7,8 @@ from oracles import assert_accurate, ball_log_psi
 from scipy import stats
 
 from jaxpost import families, priors
-from jaxpost.expectation._general import general_psi
 from jaxpost.expectation._problem import Problem
+from jaxpost.expectation.methods._adaptive_sum import adaptive_psi
 from jaxpost.numerics import Split
 
 N = 12
@@ -51,5 +51,5 @@ def test_a_family_that_claims_no_log_concavity_is_summed_in_full():
         log_concave = False
 
     problem, n = Problem.of(Modest(), priors.Discrete([1, 2, 4], [50, 1, 49]), 1, 2), 30
-    got = jax.jit(general_psi)(problem, float(n)).to_log()
+    got = jax.jit(adaptive_psi)(problem, float(n)).to_log()
     assert_accurate(got, ball_log_psi("poisson", [1, 2, 4], [50, 1, 49], 2, n))

@@ -18,8 +18,7 @@ from oracles import figure_2_scan
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost._closure import Closure
-from jaxpost._identity import lasting_digest
+from jaxpost.engine import Closure, lasting_digest
 
 pytestmark = pytest.mark.jax_internals
 
@@ -213,7 +212,7 @@ def test_a_callback_that_cannot_be_read_has_no_digest():
 
 PROGRAM = """
 import jaxpost, jax, jax.numpy as jnp, numpy as np, scipy.special
-from jaxpost._identity import lasting_digest
+from jaxpost.engine import lasting_digest
 
 def column(x):
     names = {"a", "b", "c"}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import priors
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Node, Scaled, Split, are_too_many, find_features
 from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, IntegratedSlab, Window

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxpost import families, priors
-from jaxpost._leaves import with_real_leaves
+from jaxpost.engine import with_real_leaves
 from jaxpost.priors import nearest_atom
 
 

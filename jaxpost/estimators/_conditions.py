@@ -7,13 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, broadcasting
-from jaxpost._elementwise import spoiled
-from jaxpost._leaves import broadcast_batch_shapes, vector_field
-from jaxpost._validation import Requirement, check_length, enforce, finite
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    broadcasting,
+    cellwise,
+    check_length,
+    enforce,
+    finite,
+    nan_where_invalid,
+    vector_field,
+)
 from jaxpost.estimators._observation import LogDensity, over_observation, signed
 from jaxpost.estimators._singularities import checked_point, settled_rate
-from jaxpost.expectation import Cellwise
 from jaxpost.families import AbstractLocation, AbstractModel
 from jaxpost.numerics import Scaled
 
@@ -93,16 +103,16 @@ def _evaluate(
     valid = valid & enforce(
         [Requirement("the moved theta", moved, family.space.contains(moved), demand, 1)]
     )
-    values = Cellwise(formula)(case)
+    values = cellwise(formula)(case)
     demand = "be computable, which needs a density that is not NaN, and a step above rounding"
-    return spoiled(
+    return nan_where_invalid(
         values, valid & enforce([Requirement("the integral", values, values == values, demand)])
     )
 
 
 def squared_distances(family: Any, theta: Array, steps: Array) -> Array:
     """For valid input, with NaN for a failure."""
-    return Cellwise(_hellinger)(Shifted(family, theta, steps[..., None], np.zeros(1)))
+    return cellwise(_hellinger)(Shifted(family, theta, steps[..., None], np.zeros(1)))
 
 
 @broadcasting

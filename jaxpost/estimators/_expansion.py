@@ -10,15 +10,22 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import gammaln
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting
-from jaxpost._elementwise import spoiled
-from jaxpost._leaves import with_real_leaves
-from jaxpost._validation import Requirement, enforce, positive
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcasting,
+    cellwise,
+    enforce,
+    nan_where_invalid,
+    positive,
+    with_real_leaves,
+)
 from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._observation import LogDensity, over_observation
 from jaxpost.estimators._posterior import model_requirements
 from jaxpost.estimators._singularities import checked_point
-from jaxpost.expectation import Cellwise
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Scaled, slope
 from jaxpost.priors import AbstractPrior, as_scalar_prior
@@ -140,7 +147,7 @@ def expansion(family: AbstractModel, prior: AbstractPrior, theta: ArrayLike) -> 
     family, theta, valid = checked_point(family, theta)
     point = with_real_leaves(_Point(family, as_scalar_prior("prior", prior), theta))
     valid = valid & enforce(model_requirements(family, point.prior))
-    values = Cellwise(_expansion, (5,))(point)
+    values = cellwise(_expansion, (5,))(point)
     smooth = (
         "be where the family is smooth to the fourth order, with no kink, jump, pole or sharp zero"
     )
@@ -155,7 +162,7 @@ def expansion(family: AbstractModel, prior: AbstractPrior, theta: ArrayLike) -> 
             ),
         ]
     )
-    return Expansion(*(spoiled(values[..., i], valid) for i in range(3)))
+    return Expansion(*(nan_where_invalid(values[..., i], valid) for i in range(3)))
 
 
 @broadcasting
@@ -166,6 +173,6 @@ def absolute_moment(family: AbstractModel, theta: ArrayLike, p: ArrayLike) -> ja
     """
     p = as_real("p", p)
     valid, information = enforce([positive("p", p)]), fisher_information(family, theta)
-    return spoiled(
+    return nan_where_invalid(
         jnp.exp(p / 2 * jnp.log(2 / information) + gammaln((p + 1) / 2)) / math.sqrt(math.pi), valid
     )

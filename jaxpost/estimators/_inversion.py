@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 
 _FIRST_EDGES = np.hstack(
     [np.arange(-660.0, -40, 20), np.arange(-40, 20, 0.125), np.arange(20.0, 301, 10)]

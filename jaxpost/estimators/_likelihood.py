@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, namespace
-from jaxpost._leaves import vector_field
+from jaxpost.engine import Array, namespace, vector_field
 from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.families import (
     AbstractExponentialTails,

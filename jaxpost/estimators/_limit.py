@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpost._arrays import ArrayLike
+from jaxpost.engine import ArrayLike
 from jaxpost.estimators._averages import Average, Estimate
 from jaxpost.estimators._jump_process import Jumps
 from jaxpost.estimators._likelihood import as_family

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics import Split
 from jaxpost.priors import Window
 

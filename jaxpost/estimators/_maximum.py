@@ -5,13 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    broadcasting,
+    cellwise,
+    enforce,
+    nan_where_invalid,
+)
 from jaxpost.estimators._likelihood import Sample, likelihood_of
 from jaxpost.estimators._march import Run, Terrain
 from jaxpost.estimators._posterior import checked_data, each_sample
-from jaxpost.expectation import Cellwise
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Split, bisect, polished, slope
 from jaxpost.priors import Flat
@@ -99,7 +105,7 @@ def maximum_likelihood(family: AbstractModel, x: ArrayLike) -> jax.Array:
         If there is none, as when the density has a pole.
     """
     data, valid = checked_data(family, Flat(), x)
-    found, name = each_sample(Cellwise(_maximum), data), "the maximum-likelihood estimate"
+    found, name = each_sample(cellwise(_maximum), data), "the maximum-likelihood estimate"
     valid = valid & enforce(
         [
             Requirement(name, found, found == found, "exist, which needs data that are possible"),
@@ -108,4 +114,4 @@ def maximum_likelihood(family: AbstractModel, x: ArrayLike) -> jax.Array:
             ),
         ]
     )
-    return spoiled(found, valid)
+    return nan_where_invalid(found, valid)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.estimators._likelihood import Sample
 from jaxpost.estimators._march import Run, Terrain
 from jaxpost.estimators._target import MINUTE, Target

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.families import AbstractFamily, AbstractJumping, AbstractLocation, UniformScale
 from jaxpost.numerics import Domain, Scaled, Split, integrate_interval

@@ -9,38 +9,41 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import families, priors
-from jaxpost._arrays import (
+from jaxpost.engine import (
     Array,
     ArrayLike,
+    Map,
+    Requirement,
     as_real,
+    broadcast_batch_shapes,
     broadcasting,
+    cellwise,
+    elementwise,
+    enforce,
+    gathered,
     is_traced,
     namespace,
+    nan_where_invalid,
+    per_problem,
     require_x64,
-)
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._leaves import (
-    broadcast_batch_shapes,
-    gathered,
+    show_index,
     vector_field,
     with_real_leaves,
     with_trailing_axes,
 )
-from jaxpost._validation import Requirement, enforce, show_index
 from jaxpost.estimators import _tuned
 from jaxpost.estimators._centring import is_shift
 from jaxpost.estimators._likelihood import Sample, as_family, statistic_of
 from jaxpost.estimators._moments import Status, moments
 from jaxpost.estimators._singularities import settled_rate
 from jaxpost.estimators._target import Target
-from jaxpost.expectation import Cellwise, per_problem
 from jaxpost.numerics import Split
 from jaxpost.priors import AbstractPrior, as_scalar_prior, nearest_atom
 
 MAX_N = 10**6
 _PAGE = 2**19  # Of observations.
 _TUNED = {families.Cauchy: _tuned.cauchy, families.Laplace: _tuned.laplace}
-MOMENTS = Cellwise(moments, (5,))
+MOMENTS = cellwise(moments, (5,))
 _HEAVY = "the posterior's tails are too heavy for so few observations"
 _CAUSES = {
     Status.IMPOSSIBLE: "the data are impossible for every theta that the prior allows",
@@ -93,7 +96,7 @@ def model_requirements(family: Any, prior: Any) -> list[Any]:
     return [*family.requirements(), *prior.requirements(), *([] if is_flat else prior.suit(family))]
 
 
-def each_sample(cells: Cellwise, data: Data, chosen: Array = None) -> Array:
+def each_sample(cells: Map, data: Data, chosen: Array = None) -> Array:
     """Over the batch, or over some flat indices of it. Samples are padded a page at a time."""
     if is_traced(data):
         return cells(Sample.of(data.family, data.prior, data.x))
@@ -215,7 +218,7 @@ def posterior_mean(family: families.AbstractModel, prior: AbstractPrior, x: Arra
     """
     data, valid = checked_data(family, prior, x)
     mean, _, status = summarise(data)
-    return spoiled(mean, valid & refuse(status, Status.MEAN))
+    return nan_where_invalid(mean, valid & refuse(status, Status.MEAN))
 
 
 @broadcasting
@@ -227,7 +230,7 @@ def summary(
     mean, variance, status = summarise(data)
     xp, valid = namespace(variance), valid & refuse(status, Status.MEAN)
     valid = valid & _is_held(data, variance, status)
-    return spoiled(mean, valid), spoiled(
+    return nan_where_invalid(mean, valid), nan_where_invalid(
         xp.where(status == Status.VARIANCE, xp.sqrt(variance), np.inf), valid
     )
 
@@ -240,7 +243,7 @@ def posterior_variance(
     data, valid = checked_data(family, prior, x)
     _, variance, status = summarise(data)
     valid = valid & refuse(status, Status.VARIANCE)
-    return spoiled(variance, valid & _is_held(data, variance, status))
+    return nan_where_invalid(variance, valid & _is_held(data, variance, status))
 
 
 class _Query(eqx.Module):
@@ -273,7 +276,7 @@ def log_posterior_at(data: Data, theta: Split) -> tuple[Array, Array]:
     origin, offset = map(as_real, ("theta", "theta"), theta)
     either = origin + offset
     sample = with_trailing_axes(Sample.of(data.family, data.prior, data.x), either.ndim)
-    logs = Cellwise(_log_joint)(_Query(sample, per_problem(found[..., 4], either), origin, offset))
+    logs = cellwise(_log_joint)(_Query(sample, per_problem(found[..., 4], either), origin, offset))
     log_mass, status = found[..., 0], found[..., 3]
     status = namespace(status).where(
         (log_mass != log_mass) & (status >= 0), Status.ROUNDED.value, status
@@ -287,7 +290,7 @@ def density_at(family: Any, prior: Any, x: ArrayLike, theta: Split) -> jax.Array
     enforce([Requirement("theta", theta.value, theta.value == theta.value, "be a number")])
     logs, status = log_posterior_at(data, theta)
     valid = valid & refuse(status, Status.MASS)
-    return spoiled(namespace(logs).exp(logs), valid, np.ndim(theta.value))
+    return nan_where_invalid(namespace(logs).exp(logs), valid, np.ndim(theta.value))
 
 
 @broadcasting

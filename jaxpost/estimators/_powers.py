@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractLocation
 
 # Ladders of distances, nearest first. A formula may underflow on one, as log(z**4) does at 2⁻⁴⁸⁰.

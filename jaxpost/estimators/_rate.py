@@ -6,9 +6,19 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, broadcasting, is_traced
-from jaxpost._leaves import broadcast_batch_shapes, gathered, with_trailing_axes
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    broadcasting,
+    enforce,
+    gathered,
+    is_traced,
+    with_trailing_axes,
+)
 from jaxpost.estimators._conditions import squared_distances
 from jaxpost.estimators._singularities import (
     Rate,

@@ -9,8 +9,7 @@ import numpy as np
 from jax import core
 
 from jaxpost import families
-from jaxpost._arrays import Array, ArrayLike, as_key, broadcasting
-from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost.engine import Array, ArrayLike, as_key, broadcast_batch_shapes, broadcasting
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
 from jaxpost.estimators._centring import centred, check_spacing
 from jaxpost.estimators._moments import Status

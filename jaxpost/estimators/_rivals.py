@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._sampling import Line, in_chunks

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import core
 
-from jaxpost._arrays import Array, ArrayLike, as_key
+from jaxpost.engine import Array, ArrayLike, as_key
 from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._singularities import log_mass, one_point

@@ -11,9 +11,7 @@ import jax
 import numpy as np
 from jax import core
 
-from jaxpost._arrays import ArrayLike, as_key, broadcasting
-from jaxpost._leaves import with_real_leaves
-from jaxpost._validation import enforce
+from jaxpost.engine import ArrayLike, as_key, broadcasting, enforce, with_real_leaves
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
 from jaxpost.estimators._centring import centred, check_spacing
 from jaxpost.estimators._inversion import Table

@@ -10,9 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core
 
-from jaxpost._arrays import Array, ArrayLike, as_real, is_traced, require_x64
-from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    enforce,
+    is_traced,
+    require_x64,
+    with_real_leaves,
+)
 from jaxpost.estimators._likelihood import as_family
 from jaxpost.estimators._powers import Side, sides
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, Location

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost import priors
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._likelihood import Likelihood, Sample, likelihood_of
 from jaxpost.numerics import Split, power_of_two_below

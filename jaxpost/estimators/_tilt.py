@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._rivals import Rivals
 

@@ -6,8 +6,7 @@ import numpy as np
 from jax import core, lax
 from scipy import special
 
-from jaxpost._arrays import Array
-from jaxpost.expectation import on_cpu, write_rows
+from jaxpost.engine import Array, on_cpu, write_rows
 from jaxpost.numerics import log
 
 _BLOCK = 16

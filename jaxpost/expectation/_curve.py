@@ -4,14 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpost._arrays import ArrayLike
-from jaxpost._leaves import broadcast_batch_shapes
-from jaxpost._validation import enforce
-from jaxpost.expectation._loops import on_host
+from jaxpost.engine import ArrayLike, Batch, broadcast_batch_shapes
 from jaxpost.expectation._modes import as_n_max
-from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.expectation._problem import Problem
 from jaxpost.expectation._psi import refuse_failures
-from jaxpost.expectation._turns import examine
+from jaxpost.expectation._turning_points import examine
 from jaxpost.families import AbstractModel
 from jaxpost.priors import AbstractPrior
 
@@ -38,11 +35,10 @@ class Curve(NamedTuple):
         if shape := broadcast_batch_shapes(problem):
             raise ValueError(f"a curve is for one problem, but this is a batch of shape {shape}")
         sizes = np.arange(as_n_max(n_max, problem.largest_n) + 1)
-        enforce(problem.requirements())
         fields = "log_psi", "is_maximum", "is_minimum", "undecided"
-        found = on_host(examine, Batch.of(problem, sizes), fields)
-        log_psi, is_maximum, is_minimum, undecided = (found[name][0] for name in fields)
-        refuse_failures(problem, np.isnan(log_psi), sizes)
+        found = examine(Batch.of(problem, sizes, Problem.requirements), fields)
+        log_psi, is_maximum, is_minimum, undecided = (np.asarray(found[name][0]) for name in fields)
+        refuse_failures(problem, log_psi, sizes)
         return Curve(
             log_psi,
             np.flatnonzero(is_maximum),

@@ -1,16 +1,15 @@
 """Whole curves by the fastest method alone, for the inner loop of an optimiser."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
-from jaxpost.expectation._derivative import Derivative
-from jaxpost.expectation._loops import unfused
-from jaxpost.expectation._methods import choose_methods
-from jaxpost.expectation._problem import Batch, Problem
+from jaxpost.engine import Array, Batch, unfused
+from jaxpost.expectation._problem import Problem
+from jaxpost.expectation.methods._choice import tiled_methods
+from jaxpost.expectation.methods._request import Request
 
 Kernel: TypeAlias = Literal["triangle", "walk", "general"]
 
@@ -22,20 +21,17 @@ def quick_log_psi(problems: Problem, length: int, last: Array, kernel: Kernel) -
     `last`, which costs nothing. The method is `kernel`, or the next one that suits the problems.
     """
     batch = Batch.stacked(problems, length)
-    methods = choose_methods(
-        batch.replace(short=batch.short and kernel == "triangle"), Derivative()
+    methods = tiled_methods(
+        batch if kernel == "triangle" else batch.replace(size_bound=np.inf), Request()
     )
     method = methods[-1 if kernel == "general" else 0]
     width = method.width
 
-    def compute(inputs: Any, n: Array) -> Array:
-        return method.compute(inputs, n, *method.options)
-
     def fill(run: Array, out: Array) -> Array:
         n = jnp.minimum(run * width + jnp.arange(float(width)), last)
         n = jnp.broadcast_to(n, (batch.size, width))
-        inputs = method.prepare(problems, n, *method.options) if method.prepare else problems
-        values = unfused(run * width <= last, compute, n.shape, inputs, n)
+        inputs = method.prepare(problems, n) if method.prepare else problems
+        values = unfused(run * width <= last, method.compute, n.shape, inputs, n)
         return lax.dynamic_update_slice_in_dim(out, values, run * width, 1)
 
     out = jnp.zeros((batch.size, -(-length // width) * width))

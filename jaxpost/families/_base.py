@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, is_traced, namespace
-from jaxpost._validation import Requirement
+from jaxpost.engine import Array, Requirement, is_traced, namespace
 from jaxpost.families._model import AbstractSummable, ClosedUnderAverages
 from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integrate_positive

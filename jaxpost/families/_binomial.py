@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._validation import Requirement, whole
+from jaxpost.engine import Array, ArrayLike, Requirement, as_real, whole
 from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Stages
 from jaxpost.families._model import Space, log_near_one, root_gap
 from jaxpost.kernels import AbstractLikelihood, BetaKernel

@@ -8,9 +8,17 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, is_traced
-from jaxpost._closure import Closure
-from jaxpost._validation import Requirement, check_length, enforce, whole
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Closure,
+    Requirement,
+    as_real,
+    check_length,
+    enforce,
+    is_traced,
+    whole,
+)
 from jaxpost.families._model import (
     AbstractSummable,
     ClosedUnderAverages,

@@ -6,8 +6,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._validation import Requirement, positive
+from jaxpost.engine import Array, ArrayLike, Requirement, as_real, positive
 from jaxpost.families._model import AbstractModel, Space
 from jaxpost.numerics import as_root, bisect, slope
 

@@ -9,10 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._closure import Closure
-from jaxpost._leaves import vector_field
-from jaxpost._validation import Requirement, finite, positive
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Closure,
+    Requirement,
+    as_real,
+    finite,
+    positive,
+    vector_field,
+)
 from jaxpost.families._model import AbstractModel, Space
 from jaxpost.numerics import evaluate_at_gap, log
 

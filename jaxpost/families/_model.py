@@ -7,8 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array
-from jaxpost._validation import AbstractValidated, Requirement, finite, show, whole
+from jaxpost.engine import AbstractValidated, Array, Requirement, finite, show, whole
 from jaxpost.kernels import AbstractLikelihood, LinearKernel
 from jaxpost.numerics import log1p, nonzero
 

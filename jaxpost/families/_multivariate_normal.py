@@ -6,9 +6,15 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._leaves import matrix_field
-from jaxpost._validation import Requirement, check_length, covariance_requirements
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    check_length,
+    covariance_requirements,
+    matrix_field,
+)
 from jaxpost.families._model import AbstractSummable, ClosedUnderAverages, Space
 from jaxpost.numerics import invert
 

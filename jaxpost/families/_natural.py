@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, as_real
+from jaxpost.engine import EPSILON, Array, as_real
 from jaxpost.families._base import AbstractFamily
 from jaxpost.families._model import ClosedUnderAverages
 from jaxpost.kernels import LinearKernel

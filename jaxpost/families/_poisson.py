@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import random
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families._base import AbstractCountFamily, Linear, Stages
 from jaxpost.families._model import Space, root_gap
 from jaxpost.kernels import AbstractLikelihood, GammaKernel

@@ -8,9 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from jaxpost._arrays import EPSILON, Array, broadcasting, is_traced, namespace
-from jaxpost._leaves import unbatched_field, with_real_leaves
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    Requirement,
+    broadcasting,
+    enforce,
+    is_traced,
+    namespace,
+    unbatched_field,
+    with_real_leaves,
+)
 from jaxpost.families._location import Location
 from jaxpost.families._model import Space
 from jaxpost.numerics import are_too_many, find_features, reversible

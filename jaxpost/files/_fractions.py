@@ -5,8 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from jaxpost._arrays import as_real
-from jaxpost._validation import enforce, whole
+from jaxpost.engine import as_real, enforce, whole
 from jaxpost.files._table import number
 
 

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import families, priors
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._validation import Requirement, enforce, finite, positive
+from jaxpost.engine import Array, ArrayLike, Requirement, as_real, enforce, finite, positive
 from jaxpost.files._fractions import intended
 from jaxpost.files._table import (
     Reader,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics import NEAR, Scaled, Split, divide, log1p_gap, log_quotient, nonzero
 
 

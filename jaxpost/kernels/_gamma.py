@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.kernels._base import AbstractKernel, Quotient, Update
 from jaxpost.numerics import Scaled, Split, gamma_density, log, minus_product, vanishing_power
 

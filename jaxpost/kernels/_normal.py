@@ -4,7 +4,7 @@ import math
 
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.kernels._base import AbstractKernel, Update
 from jaxpost.numerics import Scaled, Split
 

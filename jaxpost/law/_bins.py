@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.law._crossings import Survey
 from jaxpost.law._function import Function
 from jaxpost.law._trial import Trial

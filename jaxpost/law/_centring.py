@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, Normal
 from jaxpost.law._hypotheses import Contrast
 from jaxpost.priors import Measure

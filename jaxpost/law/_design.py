@@ -10,10 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real
-from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
-from jaxpost._validation import Requirement, positive
-from jaxpost.expectation import Cellwise
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    cellwise,
+    positive,
+    with_real_leaves,
+)
 from jaxpost.law._experiment import (
     Case,
     Experiment,
@@ -144,10 +150,10 @@ class Design(eqx.Module):
     def is_out_of_reach(self) -> Array:
         """Whether the factor is one that the Bayes factor only tends to, from below."""
         rivals = dataclasses.replace(self.experiment, truth=np.zeros(()))
-        return Cellwise(_extreme)(Case(rivals, np.zeros(()), self.factor)) > 0
+        return cellwise(_extreme)(Case(rivals, np.zeros(()), self.factor)) > 0
 
     def outlook(self, n: Array) -> Outlook:
         """By the general method, for n that broadcast against the designs."""
-        values = Cellwise(_outlook, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
+        values = cellwise(_outlook, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
         probability, fringe, floor, starts_enough = (values[..., i] for i in range(4))
         return Outlook(probability, fringe, floor, starts_enough, values[..., 4:])

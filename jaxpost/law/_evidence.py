@@ -6,17 +6,23 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxpost._arrays import ArrayLike, broadcasting, is_traced
-from jaxpost._elementwise import spoiled
-from jaxpost._leaves import gathered, with_trailing_axes
-from jaxpost._validation import enforce
-from jaxpost.expectation import as_sizes, per_problem
+from jaxpost.engine import (
+    ArrayLike,
+    as_sizes,
+    broadcasting,
+    enforce,
+    gathered,
+    is_traced,
+    nan_where_invalid,
+    per_problem,
+    with_trailing_axes,
+    without_slope,
+)
 from jaxpost.families import AbstractFamily, Normal
 from jaxpost.law import _triangle
 from jaxpost.law._design import MOST_CUTS, Design
 from jaxpost.law._experiment import MAX_N, refuse_failures
 from jaxpost.law._predictive import ANY_THETA
-from jaxpost.numerics import without_slope
 
 Region: TypeAlias = list[tuple[float, float]]
 
@@ -83,7 +89,7 @@ def evidence_probability(
             shape + n.shape
         )
     enforce([refuse_failures(values, "the probability")])
-    return spoiled(values, valid)
+    return nan_where_invalid(values, valid)
 
 
 def region(design: Design, index: int, n: float) -> Region:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.law._bins import Bins, bins_of, turning_points
 from jaxpost.law._crossings import Survey
 from jaxpost.law._experiment import Case

@@ -6,9 +6,15 @@ from typing import Any
 
 import equinox as eqx
 
-from jaxpost._arrays import Array, as_real, require_x64
-from jaxpost._leaves import broadcast_batch_shapes, with_real_leaves
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    Array,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    enforce,
+    require_x64,
+    with_real_leaves,
+)
 from jaxpost.families import AbstractFamily, as_model
 from jaxpost.law._hypotheses import AbstractHypothesis, as_hypothesis
 from jaxpost.priors import AbstractPrior, AbstractScalarPrior, as_scalar_prior

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.families import AbstractCountFamily
 from jaxpost.numerics import Split, log1p, slope
 from jaxpost.priors import Measure, Normal

@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, broadcasting, is_traced
-from jaxpost._closure import Closure
-from jaxpost._leaves import vector_field
+from jaxpost.engine import EPSILON, Array, Closure, broadcasting, is_traced, vector_field
 from jaxpost.law._hypotheses import Contrast
 from jaxpost.law._trial import Trial
 from jaxpost.numerics import Split, evaluate_near, find_features

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, Normal, Poisson
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate
 

@@ -14,9 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
-from jaxpost._leaves import vector_field
-from jaxpost._validation import AbstractValidated, Requirement, finite
+from jaxpost.engine import (
+    EPSILON,
+    AbstractValidated,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    finite,
+    vector_field,
+)
 from jaxpost.families import AbstractCountFamily, AbstractFamily
 from jaxpost.law._flat import between_normals, is_normal, rounding_of_atoms, small_log_mean
 from jaxpost.law._predictive import as_measure, guard_edges

@@ -8,20 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import (
+from jaxpost.engine import (
     EPSILON,
     Array,
     ArrayLike,
+    Requirement,
     as_key,
     as_real,
     broadcasting,
+    cellwise,
+    enforce,
     is_traced,
     namespace,
+    nan_where_invalid,
+    vector_field,
+    whole,
+    with_trailing_axes,
 )
-from jaxpost._elementwise import spoiled
-from jaxpost._leaves import vector_field, with_trailing_axes
-from jaxpost._validation import Requirement, enforce, whole
-from jaxpost.expectation import Cellwise, as_n_max
+from jaxpost.expectation import as_n_max
 from jaxpost.families import AbstractFamily, Normal
 from jaxpost.law._centring import centred_at
 from jaxpost.law._experiment import Experiment, experiment_of
@@ -67,7 +71,7 @@ def _along(experiment: Experiment, n: np.ndarray, totals: Array, centre: Array) 
     index = np.minimum(np.arange(chunks * width), len(n) - 1).reshape(chunks, width)
     experiment, totals = with_trailing_axes(experiment, 1), xp.asarray(totals)
     data = Data(experiment, centre, n[index], totals[..., index])
-    values = Cellwise(_values, (width,))(data)
+    values = cellwise(_values, (width,))(data)
     return values.reshape(*values.shape[:-2], chunks * width)[..., : len(n)]
 
 
@@ -133,7 +137,9 @@ def posterior(
     values = _along(experiment, sizes if running else sizes[-1:], totals, centre)
     # With an improper prior there is no posterior before the first observation.
     enforce([_possible(values[..., int(running and x.shape[-1] > 0) :], 1)])
-    return spoiled(values, valid, 1) if running else spoiled(values[..., 0], valid)
+    return (
+        nan_where_invalid(values, valid, 1) if running else nan_where_invalid(values[..., 0], valid)
+    )
 
 
 class _Draws(eqx.Module):
@@ -183,9 +189,9 @@ def posterior_paths(
     key = as_key(key)
     keys = jax.random.bits(key, (int(paths), 2), np.uint32)
     experiment = with_trailing_axes(experiment, 1)
-    x = Cellwise(_sample, (last + 1,))(_Draws(experiment.family, experiment.truth, keys, last))
+    x = cellwise(_sample, (last + 1,))(_Draws(experiment.family, experiment.truth, keys, last))
     demand = "be drawn where floats are far finer than the deviation of the data's mean"
     enforce([Requirement("theta", x[..., 0], ~namespace(x).isnan(x[..., -1]), demand)])
     values = _along(experiment, np.arange(last + 1.0), _running_totals(x[..., 1:]), x[..., :1])
     enforce([_possible(values[..., 1:], 1)])
-    return spoiled(values, valid, 2)
+    return nan_where_invalid(values, valid, 2)

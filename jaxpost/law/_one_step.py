@@ -6,10 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, is_traced
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import Cellwise
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcasting,
+    cellwise,
+    enforce,
+    is_traced,
+    nan_where_invalid,
+)
 from jaxpost.families import AbstractFamily, Bernoulli, Normal
 from jaxpost.law._centring import centred_at
 from jaxpost.law._experiment import experiment_of
@@ -92,12 +99,12 @@ def one_step(
         centre = jax.lax.stop_gradient(theta0) if is_traced(theta0) else theta0
     total = (x - centre[..., None]).sum(axis=-1, keepdims=True)
     data = Data(experiment, centre, np.full(1, float(x.shape[-1])), total)
-    values = Cellwise(_one_step, (5,))(data)
+    values = cellwise(_one_step, (5,))(data)
     demand = "be possible under theta0, where the prior must be finite"
     valid = valid & enforce(
         [Requirement("the sum of x", x.sum(axis=-1), (abs(values) < np.inf).all(axis=-1), demand)]
     )
-    now, later, factor, mean, shift = (spoiled(values[..., i], valid) for i in range(5))
+    now, later, factor, mean, shift = (nan_where_invalid(values[..., i], valid) for i in range(5))
     between = shift * (shift - (experiment.truth - theta0)) <= 0
     return OneStep(now, later, factor, mean, between)
 
@@ -109,4 +116,4 @@ def v_factor(theta0: ArrayLike, theta1: ArrayLike, y: ArrayLike) -> jax.Array:
     coin = Bernoulli()
     inside = Requirement("y", y, coin.space.interior.contains(y), "be between 0 and 1")
     valid = enforce([*coin.fit("theta0", theta0), *coin.fit("theta1", theta1), inside])
-    return spoiled(theta0 * theta1 / y + (1 - theta0) * (1 - theta1) / (1 - y), valid)
+    return nan_where_invalid(theta0 * theta1 / y + (1 - theta0) * (1 - theta1) / (1 - y), valid)

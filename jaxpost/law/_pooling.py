@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import EPSILON, Array, is_traced
-from jaxpost.expectation import Cellwise
+from jaxpost.engine import EPSILON, Array, cellwise, is_traced
 from jaxpost.law._experiment import Case, accuracy_of
 from jaxpost.law._posterior_law import PosteriorLaw
 from jaxpost.law._predictive import ANY_THETA, predictive
@@ -83,7 +82,7 @@ def _chunk(case: Case, _: int) -> Array:
 def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """The rows of `_chunk` for the first counts."""
     case = Case(law.experiment, law.n, np.arange(0.0, count, _CHUNK))
-    rows = Cellwise(_chunk, (4, _CHUNK))(case).swapaxes(0, 1).reshape(4, -1)
+    rows = cellwise(_chunk, (4, _CHUNK))(case).swapaxes(0, 1).reshape(4, -1)
     levels, errors, chances, is_density = rows
     if np.isnan(levels[chances > 0]).any() or np.isnan(chances).any():
         raise ValueError("a law has no values; every density must be integrable and not NaN")

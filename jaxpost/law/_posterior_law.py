@@ -9,12 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting
-from jaxpost._closure import Closure
-from jaxpost._elementwise import spoiled
-from jaxpost._leaves import broadcast_batch_shapes, with_trailing_axes
-from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import Cellwise, as_sizes, per_problem, psi
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Closure,
+    Map,
+    Requirement,
+    as_real,
+    as_sizes,
+    broadcast_batch_shapes,
+    broadcasting,
+    cellwise,
+    enforce,
+    nan_where_invalid,
+    per_problem,
+    with_trailing_axes,
+    without_slope,
+)
+from jaxpost.expectation import psi
 from jaxpost.families import AbstractFamily
 from jaxpost.law._expectation import expectation
 from jaxpost.law._experiment import (
@@ -28,7 +40,7 @@ from jaxpost.law._function import Function, features_of
 from jaxpost.law._hypotheses import Point
 from jaxpost.law._quantile import quantile
 from jaxpost.law._trial import Trial
-from jaxpost.numerics import are_too_many, without_slope
+from jaxpost.numerics import are_too_many
 from jaxpost.priors import AbstractPrior
 
 
@@ -68,19 +80,19 @@ class PosteriorLaw(eqx.Module):
         return broadcast_batch_shapes(self.experiment) + self.n.shape
 
     @broadcasting
-    def _each(self, cells: Cellwise, argument: Any) -> Array:
+    def _each(self, cells: Map, argument: Any) -> Array:
         experiment = with_trailing_axes(self.experiment, self.n.ndim)
         return cells(Case(experiment, without_slope("n", self.n), argument))
 
     @broadcasting
     def _checked(self, values: Array, valid: Array, what: str, hint: str = "") -> jax.Array:
         enforce([refuse_failures(values, what, hint)])
-        return spoiled(values, valid & self.valid)
+        return nan_where_invalid(values, valid & self.valid)
 
     def _tail(self, q: ArrayLike, side: int) -> jax.Array:
         q = as_real("q", q)
         valid = enforce([Requirement("q", q, q == q, "be a number")])
-        values = self._each(Cellwise(_tails, (2,)), q)[..., side]
+        values = self._each(cellwise(_tails, (2,)), q)[..., side]
         return self._checked(values, valid, "the law of the posterior")
 
     def cdf(self, q: ArrayLike) -> jax.Array:
@@ -95,7 +107,7 @@ class PosteriorLaw(eqx.Module):
         """The least q with `cdf(q)` ≥ p. For p = 0 it is the least value of the posterior."""
         p = as_real("p", p)
         valid = enforce([Requirement("p", p, (p >= 0) & (p <= 1), "be within [0, 1]")])
-        return self._checked(self._each(Cellwise(quantile), p), valid, "the quantile")
+        return self._checked(self._each(cellwise(quantile), p), valid, "the quantile")
 
     def expect(self, f: Callable[[Array], Array], *, log_odds: bool = False) -> jax.Array:
         """E f(posterior), for a JAX function from a number to a number.
@@ -116,7 +128,7 @@ class PosteriorLaw(eqx.Module):
             "f to have a finite mean that does not rest on posteriors too near 0 or 1 for a float "
             "(log_odds=True gives f those in full), "
         )
-        values = self._each(Cellwise(expectation), function)
+        values = self._each(cellwise(expectation), function)
         return self._checked(values, valid, "the expectation", hint)
 
     def mean(self) -> jax.Array:

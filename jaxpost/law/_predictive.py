@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, Normal
 from jaxpost.law._heavy_tails import blurred, halfway_points, integrate_line
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, edge_guard, nonzero

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.law._crossings import Crossings, Survey
 from jaxpost.law._experiment import Case
 from jaxpost.law._trial import Trial

@@ -8,9 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxpost._arrays import Array
-from jaxpost._leaves import broadcast_batch_shapes, gathered, with_trailing_axes
-from jaxpost.expectation import Cellwise
+from jaxpost.engine import (
+    Array,
+    broadcast_batch_shapes,
+    cellwise,
+    gathered,
+    with_trailing_axes,
+)
 from jaxpost.families import Bernoulli
 from jaxpost.law._predictive import as_measure, predictive
 from jaxpost.numerics import Split
@@ -44,7 +48,7 @@ def _chunk(row: _Row, _: int) -> Array:
 def _by_marginals(beliefs: Any, trials: int) -> np.ndarray:
     beliefs = with_trailing_axes(_Row.of(beliefs), 1).belief
     row = _Row(beliefs, np.array(float(trials)), np.arange(0.0, trials + 1, _CHUNK))
-    chunks = Cellwise(_chunk, (_CHUNK,))(row)
+    chunks = cellwise(_chunk, (_CHUNK,))(row)
     return chunks.reshape(-1, chunks.shape[-2] * _CHUNK)[:, : trials + 1]
 
 

@@ -6,9 +6,17 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, namespace
-from jaxpost._leaves import broadcast_batch_shapes
-from jaxpost._validation import Requirement, enforce, whole
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcast_batch_shapes,
+    broadcasting,
+    enforce,
+    namespace,
+    whole,
+)
 from jaxpost.families import AbstractFamily
 from jaxpost.law import _triangle
 from jaxpost.law._design import Design

@@ -14,8 +14,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, namespace
-from jaxpost._leaves import gathered, with_trailing_axes
+from jaxpost.engine import Array, gathered, namespace, with_trailing_axes
 from jaxpost.law._design import Design, Outlook
 
 NONE = -1.0

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, is_traced
+from jaxpost.engine import EPSILON, Array, is_traced
 from jaxpost.families import AbstractFamily
 from jaxpost.law._centring import centred_for
 from jaxpost.law._crossings import Crossings, Survey, cross, survey

@@ -15,9 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from jaxpost._arrays import Array, is_traced, namespace
-from jaxpost._leaves import broadcast_batch_shapes, gathered
-from jaxpost.expectation import on_cpu, write_blocks
+from jaxpost.engine import (
+    Array,
+    broadcast_batch_shapes,
+    gathered,
+    is_traced,
+    namespace,
+    on_cpu,
+    write_blocks,
+)
 from jaxpost.families import AbstractTrials
 from jaxpost.law._design import Design
 from jaxpost.law._rows import LIFT, distinct, is_costly, least_reliable, rows

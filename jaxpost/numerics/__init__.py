@@ -8,8 +8,8 @@ from jaxpost.numerics._matrix import invert
 from jaxpost.numerics._nearby import evaluate_at_gap, evaluate_near, sees_gaps
 from jaxpost.numerics._peak import concave_ceiling
 from jaxpost.numerics._roots import as_root, bisect, find_root, polished
-from jaxpost.numerics._scaled import MAX_DERIVATIVE_ORDER, Scaled, Split, vanishing_power
-from jaxpost.numerics._slopes import edge_guard, reversible, slope, without_slope
+from jaxpost.numerics._scaled import Scaled, Split, vanishing_power
+from jaxpost.numerics._slopes import edge_guard, reversible, slope
 from jaxpost.numerics._special import (
     NEAR,
     divide,
@@ -27,7 +27,6 @@ from jaxpost.numerics._special import (
 
 __all__ = [
     "GAUSS",
-    "MAX_DERIVATIVE_ORDER",
     "NEAR",
     "TANH_SINH",
     "Domain",
@@ -65,5 +64,4 @@ __all__ = [
     "sees_gaps",
     "slope",
     "vanishing_power",
-    "without_slope",
 ]

@@ -11,8 +11,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import partial_eval
 
-from jaxpost._arrays import EPSILON, Array, broadcasting
-from jaxpost._closure import Closure
+from jaxpost.engine import EPSILON, Array, Closure, broadcasting, compiled
 from jaxpost.numerics._operations import MOST_STEPS, Kind, inner_quantities
 from jaxpost.numerics._roughness import LOST, grid_over, rough_places
 from jaxpost.numerics._slopes import slope
@@ -65,7 +64,7 @@ def are_too_many(features: Array) -> Array:
     return features[0] == jnp.inf
 
 
-@jax.jit
+@compiled
 def _find_features(log_f: Closure, low: Array, high: Array, known: Array) -> Array:
     exact = _exact_places(log_f, low, high)
     scanned = rough_places(log_f, low, high, lax.stop_gradient(jnp.append(known, exact)))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import legendre
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._scaled import Split
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.numerics._panel import NODES, interval_rule, lattice_length, lattice_rule
 from jaxpost.numerics._peak import Search, concave_ceiling
 from jaxpost.numerics._scaled import Scaled, Split

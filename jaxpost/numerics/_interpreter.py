@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Literal
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._scaled import Split
 
 COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to"}

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.numerics._integrate import Domain, integrate
 from jaxpost.numerics._scaled import Scaled, Split
 from jaxpost.numerics._special import log

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 
 
 def invert(matrix: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._interpreter import (
     COMPARISONS,
     RESHAPES,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._panel import NODES
 from jaxpost.numerics._scaled import Split
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 
 _SIGN_BIT = -(2**63)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 
 _POINTS = 8192
 _MOST = 64

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxpost._arrays import Array
+from jaxpost.engine import MAX_DERIVATIVE_ORDER, Array
 
-MAX_DERIVATIVE_ORDER = 4
 _LOG_HUGE = 705.0
 _LOG_TINY = -750.0
 

@@ -7,24 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost.engine import Array
 
 
 def slope(f: Callable[[Array], Array], x: Array) -> Array:
     """The derivative of an elementwise function."""
     x = jnp.asarray(x, float)
     return jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
-
-
-def without_slope(name: str, x: Array) -> Array:
-    """x, which it is an error to differentiate in."""
-
-    def refuse(*_: Any) -> tuple[Array, Array]:
-        raise ValueError(f"{name} is a whole number here, so there is no derivative in it")
-
-    guarded = jax.custom_jvp(lambda x: x)
-    guarded.defjvp(refuse)
-    return guarded(x) if is_traced(x) else x
 
 
 def edge_guard(*arrays: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._scaled import Scaled, vanishing_power
 
 NEAR = 0.25

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.numerics._operations import Kind, Quantity, inner_quantities
 from jaxpost.numerics._roots import float_of_rank, rank_of_float
 

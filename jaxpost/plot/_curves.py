@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpost import theory
-from jaxpost._arrays import ArrayLike
+from jaxpost.engine import ArrayLike
 from jaxpost.expectation import Curve, as_n_max
 from jaxpost.families import AbstractModel
 from jaxpost.plot._axes import dots_for, label_sizes, new_axes

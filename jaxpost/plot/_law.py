@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpost import law
-from jaxpost._arrays import ArrayLike, as_real
+from jaxpost.engine import ArrayLike, as_real
 from jaxpost.expectation import as_n_max
 from jaxpost.families import AbstractFamily, AbstractTrials
 from jaxpost.files import whole_number

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxpost._arrays import ArrayLike
+from jaxpost.engine import ArrayLike
 from jaxpost.estimators import Risk
 from jaxpost.plot._axes import label_sizes, new_axes
 

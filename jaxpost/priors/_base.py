@@ -7,8 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, namespace
-from jaxpost._validation import AbstractValidated, Requirement
+from jaxpost.engine import EPSILON, AbstractValidated, Array, Requirement, namespace
 from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled, log_quotient, nonzero
 from jaxpost.priors._measure import Measure

@@ -7,8 +7,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import lax, random
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
-from jaxpost._validation import Requirement, finite, positive
+from jaxpost.engine import EPSILON, Array, ArrayLike, Requirement, as_real, finite, positive
 from jaxpost.families import AbstractModel
 from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel
 from jaxpost.numerics import Node, Scaled, Split, log1p, log_quotient

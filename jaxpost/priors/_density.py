@@ -7,10 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
-from jaxpost._closure import Closure
-from jaxpost._leaves import vector_field
-from jaxpost._validation import Requirement, finite
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Closure,
+    Requirement,
+    as_real,
+    finite,
+    vector_field,
+)
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Node, Scaled, Split, divide, evaluate_near, find_features
 from jaxpost.priors._base import AbstractContinuous, Window, window_requirement

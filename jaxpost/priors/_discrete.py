@@ -5,9 +5,17 @@ from collections.abc import Iterator
 import equinox as eqx
 import numpy as np
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real, namespace, precision_of
-from jaxpost._leaves import vector_field
-from jaxpost._validation import Requirement, finite
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    finite,
+    namespace,
+    precision_of,
+    vector_field,
+)
 from jaxpost.families import AbstractModel, Space
 from jaxpost.priors._base import (
     AbstractPrior,
@@ -20,6 +28,10 @@ from jaxpost.priors._measure import Measure
 from jaxpost.priors._vector import VectorAtoms
 
 MAX_ATOMS = 100_000
+
+# Numbers of atoms between these are padded to the next 2^i or 3·2^i, and so share compiled code.
+# Fewer are unrolled, so that each costs time. More are rare, and would pass the limits on atoms.
+_LEAST_PADDED, _MOST_PADDED = 9, 8192
 
 
 class Discrete(AbstractScalarPrior):
@@ -73,6 +85,12 @@ class Discrete(AbstractScalarPrior):
     def listed_atoms(self) -> Array:
         return self.atoms
 
+    def padded(self) -> "Discrete":
+        count = self.atoms.shape[-1]
+        unit = 2 ** max((count - 1).bit_length() - 2, 0)
+        spare = -count % unit if _LEAST_PADDED <= count <= _MOST_PADDED else 0
+        return _PaddedDiscrete(self, spare) if count >= _LEAST_PADDED else self
+
     def _within(self, window: Window) -> Array:
         xp = namespace(window)
         return Window(*(xp.expand_dims(end, -1) for end in window)).contains(self.atoms)
@@ -89,3 +107,35 @@ class Discrete(AbstractScalarPrior):
     def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
         weights = normalised(self.weights)
         return Measure(self.atoms, (), weights.where(self._within(window)) if window else weights)
+
+
+class _PaddedDiscrete(Discrete):
+    """A `Discrete` with spare atoms. Unlike an atom of weight 0, a spare one has no derivative."""
+
+    count: Array = eqx.field(kw_only=True, metadata={"event_rank": None})
+
+    def __init__(self, prior: Discrete, spare: int) -> None:
+        def lengthened(x: Array, mode: str) -> Array:
+            return namespace(x).pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)], mode) if spare else x
+
+        self.atoms, self.weights = (
+            lengthened(prior.atoms, "edge"),
+            lengthened(prior.weights, "constant"),
+        )
+        self.given_precision, self.count = prior.given_precision, np.array(prior.atoms.shape[-1])
+
+    def check(self) -> None:
+        """The prior that it was made from has been checked."""
+
+    def padded(self) -> Discrete:
+        return self
+
+    @property
+    def _is_listed(self) -> Array:
+        return np.arange(self.atoms.shape[-1]) < self.count[..., None]
+
+    def listed_atoms(self) -> Array:
+        return namespace(self).where(self._is_listed, self.atoms, np.nan)
+
+    def measure(self, family: AbstractModel, window: Window | None = None) -> Measure:
+        return super().measure(family, window).only(self._is_listed)

@@ -6,8 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import random
 
-from jaxpost._arrays import Array
-from jaxpost._validation import Requirement
+from jaxpost.engine import Array, Requirement
 from jaxpost.families import AbstractModel, Space
 from jaxpost.kernels import AbstractKernel
 from jaxpost.numerics import Node, Scaled

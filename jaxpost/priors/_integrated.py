@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax, random
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Node, Scaled, Split, bisect, integrate_interval
 from jaxpost.priors._base import Window

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax, random
 
-from jaxpost._arrays import EPSILON, Array, namespace
+from jaxpost.engine import EPSILON, Array, namespace
 from jaxpost.kernels import AbstractKernel, AbstractLikelihood
 from jaxpost.numerics import Scaled, Split
 

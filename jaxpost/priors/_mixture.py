@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace
-from jaxpost._leaves import vector_field
-from jaxpost._validation import Requirement
+from jaxpost.engine import Array, ArrayLike, Requirement, as_real, namespace, vector_field
 from jaxpost.families import AbstractModel, Space
 from jaxpost.priors._base import (
     AbstractScalarPrior,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import (
+from jaxpost.engine import (
     Array,
     ArrayLike,
     as_real,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, is_traced
+from jaxpost.engine import Array, is_traced
 
 # This number lies in the domain of each of NumPyro's transforms of the line.
 _HARMLESS = 0.5

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace
-from jaxpost._validation import Requirement
+from jaxpost.engine import Array, ArrayLike, Requirement, as_real, namespace
 from jaxpost.families import AbstractModel, Space
 from jaxpost.numerics import Scaled
 from jaxpost.priors._base import AbstractScalarPrior, Window, as_scalar_prior, window_requirement

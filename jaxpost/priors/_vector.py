@@ -8,9 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import families
-from jaxpost._arrays import EPSILON, Array, ArrayLike, as_real
-from jaxpost._leaves import matrix_field, vector_field
-from jaxpost._validation import Requirement, check_length, covariance_requirements, finite, positive
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    check_length,
+    covariance_requirements,
+    finite,
+    matrix_field,
+    positive,
+    vector_field,
+)
 from jaxpost.families import AbstractModel
 from jaxpost.numerics import Scaled
 from jaxpost.priors._base import AbstractPrior, weight_requirements

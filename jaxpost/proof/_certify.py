@@ -9,9 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from jaxpost import expectation
-from jaxpost._arrays import ArrayLike, as_real, is_traced
-from jaxpost._leaves import broadcast_batch_shapes
-from jaxpost._validation import enforce
+from jaxpost.engine import ArrayLike, as_real, broadcast_batch_shapes, enforce, is_traced
 from jaxpost.families import AbstractModel
 from jaxpost.files import Table, build_problem, describe, parse_problem
 from jaxpost.priors import AbstractPrior, nearest_atom

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxpost._arrays import as_real
+from jaxpost.engine import as_real
 from jaxpost.files import (
     Table,
     check_keys,

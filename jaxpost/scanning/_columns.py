@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.expectation import error_bound, rebound, turning_points
 from jaxpost.files import check_name
 from jaxpost.priors import AbstractPrior

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 import jax
 
-from jaxpost._arrays import Array
-from jaxpost._identity import lasting_digest
+from jaxpost.engine import Array, lasting_digest
 from jaxpost.files import Table
 
 _DTYPES = {"b": "bool", "i": "int64", "u": "int64", "f": "float64"}

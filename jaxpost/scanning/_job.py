@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, broadcasting
-from jaxpost.expectation import examine, on_cpu, on_host
+from jaxpost.engine import Array, Batch, compiled
+from jaxpost.expectation import examine
 from jaxpost.files import Table
 from jaxpost.scanning._chunk import LEADERS, Tally, schema, seal
 from jaxpost.scanning._columns import MISSING, Column, own_column
@@ -77,14 +77,13 @@ class Job:
         return self.spec.named_columns() | own
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _prepare(job: Job, values: dict[str, Array]) -> tuple[Array, ...]:
+@compiled
+def _prepare(values: dict[str, Array], *, job: Job) -> tuple[Batch, Array]:
     return block_of(job.spec, values, job.layout.shared)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@broadcasting
-def _reduce(job: Job, found: dict[str, Array], status: Array) -> tuple[dict[str, Array], Array]:
+@compiled
+def _reduce(found: dict[str, Array], status: Array, *, job: Job) -> tuple[dict[str, Array], Array]:
     def compute(column: Column) -> Array:
         of_curve = functools.partial(column.compute, outline(job.spec).problem.prior)
         return jax.vmap(of_curve)(*(found[field] for field in column.needs))
@@ -93,19 +92,13 @@ def _reduce(job: Job, found: dict[str, Array], status: Array) -> tuple[dict[str,
     return columns, jnp.where((status == OK) & ~found["valid"], NO_VALUE, status)
 
 
-_examine_on_device = jax.jit(broadcasting(examine), static_argnums=1)
-
-
 def _evaluate(job: Job, values: dict[str, Array]) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The columns and statuses of a block. Only these leave the device."""
     needs = {field for column in job.columns().values() for field in column.needs}
-    fields, (batch, status, last) = tuple(sorted({"valid", *needs})), _prepare(job, values)
-    if on_cpu():  # The library's own threads use a CPU better than one compiled loop does.
-        last = np.asarray(last)
-        found = on_host(examine, batch, fields, None if last.min() == job.spec.n_max else last)
-    else:
-        found = _examine_on_device(batch, fields, last)
-    return jax.device_get(_reduce(job, found, status))
+    batch, status = _prepare(values, job=job)
+    found = examine(batch, tuple(sorted({"valid", *needs})))
+    found = {name: x.reshape(batch.size, *x.shape[batch.rank :]) for name, x in found.items()}
+    return jax.device_get(_reduce(found, status, job=job))
 
 
 def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:

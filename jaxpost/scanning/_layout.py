@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpost.expectation import MIN_SIDE, page_size, piece_indices, subgrid_shape, suits_grids
+from jaxpost.engine import page_size, piece_indices
+from jaxpost.expectation import MIN_SIDE, subgrid_shape, suits_grids
 from jaxpost.families import AbstractCountFamily
 from jaxpost.scanning._points import outline
 from jaxpost.scanning._spec import Spec, axes_in

@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, broadcasting
-from jaxpost._validation import enforce, recording, whole
-from jaxpost.expectation import MAX_N_MAX, Batch, Problem
+from jaxpost.engine import Array, Batch, broadcasting, enforce, recording, whole
+from jaxpost.expectation import MAX_N_MAX, Problem, crossed
 from jaxpost.files import build_parsed
 from jaxpost.scanning._spec import Spec
 
@@ -57,8 +56,8 @@ def outline(spec: Spec) -> Outline:
     return Outline(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), point.problem), statuses)
 
 
-def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[Batch, Any, Any]:
-    """The problems of a block, and each one's status and n_max, which is −1 if it is invalid.
+def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[Batch, Array]:
+    """The problems of a block, each wanted up to its n_max if it is valid, and their statuses.
 
     The axes run in step along the block's rows, except for a `shared` one along its columns.
     """
@@ -74,5 +73,8 @@ def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[
     rows = {name: x for name, x in values.items() if name != shared}
     points = jax.vmap(at if shared is None else along_row)(rows)
     batch = Batch.stacked(points.problem, spec.n_max + 1)
-    last = jnp.where(points.status == OK, points.n_max, -1).ravel()
-    return batch if shared is None else batch.crossed(values[shared]), points.status.ravel(), last
+    batch = batch if shared is None else crossed(batch, values[shared])
+    wanted = (points.status == OK)[..., None]
+    if isinstance(spec.problem["n_max"], str):
+        wanted &= np.arange(spec.n_max + 1) <= points.n_max[..., None]
+    return batch.replace(wanted=wanted), points.status.ravel()

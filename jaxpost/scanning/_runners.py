@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxpost.expectation import on_cpu
+from jaxpost.engine import on_cpu
 from jaxpost.scanning._job import Job, compute_chunk
 
 _CPU_THREADS = 2  # One packs its rows while the other computes on all the cores.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from jaxpost._arrays import Array, require_x64
 from jaxpost._progress import Pace, progress_bar
+from jaxpost.engine import Array, require_x64
 from jaxpost.files import Table, fold_keys, read_table, whole_number
 from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
 from jaxpost.scanning._cluster import cluster_runner

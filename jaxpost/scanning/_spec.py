@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.expectation import MAX_N_MAX, as_n_max
 from jaxpost.files import Table, check_name, fold_name, intended, number, parse_problem
 from jaxpost.scanning._axes import MAX_POINTS, Axis, Listed, parse_axis

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, broadcasting
-from jaxpost.expectation import ON_ONE_THREAD, Kernel, quick_log_psi
+from jaxpost.engine import Array, compiled
+from jaxpost.expectation import Kernel, quick_log_psi
 from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._optimizers import STEPS, Loss, Optimizer
@@ -126,16 +126,15 @@ def _step(
     )
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=ON_ONE_THREAD)
-@broadcasting
-def _step_all(ascent: Ascent, restarts: _Restart, index: Array, last: Array) -> _Restart:
+@functools.partial(compiled, is_tuned=True)
+def _step_all(restarts: _Restart, index: Array, last: Array, *, ascent: Ascent) -> _Restart:
     points = jax.vmap(functools.partial(_locate, ascent.space))(restarts)
     step = functools.partial(_step, ascent, index, last)
     return jax.vmap(step)(restarts, *_linearised(ascent, points, last))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _begin_all(ascent: Ascent, points: Array, strides: Array, softnesses: Array) -> _Restart:
+@compiled
+def _begin_all(points: Array, strides: Array, softnesses: Array, *, ascent: Ascent) -> _Restart:
     def begin(point: Array, stride: Array, softness: Array) -> _Restart:
         shift = jnp.zeros(len(point) - 1)
         frame, state = stride * jnp.eye(len(shift)), ascent.optimizer.init(shift)
@@ -155,10 +154,9 @@ def ascend(
     should_stop: Callable[[], bool],
 ) -> tuple[Array, Array]:
     """The best point that each restart visits, and its merit over n ≤ `last`."""
-    restarts = _begin_all(ascent, points, strides, softnesses)
+    restarts = _begin_all(points, strides, softnesses, ascent=ascent)
     for index in range(STEPS):
-        restarts = _step_all(ascent, restarts, index, last)
-        restarts.best_merit.block_until_ready()
+        restarts = jax.block_until_ready(_step_all(restarts, index, last, ascent=ascent))
         if should_stop():
             break
     return restarts.best, restarts.best_merit

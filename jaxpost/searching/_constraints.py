@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxpost import families
-from jaxpost._arrays import ArrayLike
-from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost.engine import ArrayLike, broadcast_batch_shapes
 from jaxpost.files import Table, describe, exact_number, whole_number
 
 MAX_ATOMS = 32

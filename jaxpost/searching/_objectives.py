@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array
+from jaxpost.engine import Array
 from jaxpost.expectation import later_gains, rebound
 from jaxpost.files import check_name, fold_name
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array, broadcasting
+from jaxpost.engine import Array, broadcasting
 
 STEPS = 40
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxpost._arrays import Array, broadcasting
-from jaxpost.expectation import SHORT_N, Problem, log_psi, modes, on_cpu, write_blocks
+from jaxpost.engine import Array, broadcasting, on_cpu, write_blocks
+from jaxpost.expectation import SHORT_N, Problem, log_psi, modes
 from jaxpost.searching._ascent import Ascent, ascend
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._space import Space

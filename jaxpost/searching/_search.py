@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, require_x64
 from jaxpost._progress import progress_bar
+from jaxpost.engine import Array, ArrayLike, require_x64
 from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import DEFAULT_N_MAX, ProblemFile, exact_number, whole_number
 from jaxpost.proof import Certificate, certify_table, theorem_bound

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import priors
-from jaxpost._arrays import Array, namespace
+from jaxpost.engine import Array, namespace
 from jaxpost.expectation import Problem
 from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import build_family

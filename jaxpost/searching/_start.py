@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpost import priors
-from jaxpost._leaves import broadcast_batch_shapes
+from jaxpost.engine import broadcast_batch_shapes
 from jaxpost.expectation import Problem
 from jaxpost.families import AbstractModel
 from jaxpost.files import describe, read_problem

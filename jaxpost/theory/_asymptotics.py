@@ -6,10 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import EPSILON, Array, ArrayLike, broadcasting, is_traced, namespace
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import Problem, as_sizes, log_psi, mirrored, per_problem
+from jaxpost.engine import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    Requirement,
+    as_sizes,
+    broadcasting,
+    elementwise,
+    enforce,
+    is_traced,
+    namespace,
+    nan_where_invalid,
+    per_problem,
+)
+from jaxpost.expectation import Problem, log_psi, mirrored
 from jaxpost.families import (
     AbstractFamily,
     AbstractModel,
@@ -141,7 +152,7 @@ def log_psi_asymptotic(
 
     level = per_problem(at_start - at_average, n) + per_problem(log_w, n) * n
     values = level + log_growth(problem, log_information, n)
-    return spoiled(values, per_problem(valid, n) & valid_n)
+    return nan_where_invalid(values, per_problem(valid, n) & valid_n)
 
 
 @broadcasting
@@ -155,4 +166,4 @@ def log_symmetric_psi(
     problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
     later, start = log_psi(*problem.arguments, n), log_prior(problem, problem.theta0)
     valid = enforce([Requirement("log π(theta0)", start, abs(start) < np.inf, "be finite")])
-    return spoiled(later - per_problem(start, n), valid, n.ndim)
+    return nan_where_invalid(later - per_problem(start, n), valid, n.ndim)

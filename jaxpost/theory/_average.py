@@ -5,10 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._leaves import theta_field, with_real_leaves
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcasting,
+    elementwise,
+    enforce,
+    nan_where_invalid,
+    require_x64,
+    theta_field,
+    with_real_leaves,
+)
 from jaxpost.families import AbstractModel, ClosedUnderAverages, Curved, as_model, average_of
 from jaxpost.numerics import NEAR, as_root, bisect, log1p_gap, slope
 
@@ -123,7 +132,7 @@ def geometric_average(
     demand = "be finite, which needs some observation that both theta0 and theta1 can give"
     valid &= enforce([Requirement("log w", found.log_w, found.log_w > -np.inf, demand)])
     return GeometricAverage(
-        spoiled(found.theta2, valid, family.event_rank),
-        spoiled(found.log_w, valid),
-        spoiled(found.distance, valid),
+        nan_where_invalid(found.theta2, valid, family.event_rank),
+        nan_where_invalid(found.log_w, valid),
+        nan_where_invalid(found.distance, valid),
     )

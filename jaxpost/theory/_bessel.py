@@ -3,10 +3,19 @@
 import jax
 import jax.numpy as jnp
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, namespace
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import enforce, positive, whole
-from jaxpost.expectation import as_sizes, per_problem
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    as_real,
+    as_sizes,
+    broadcasting,
+    enforce,
+    namespace,
+    nan_where_invalid,
+    per_problem,
+    positive,
+    whole,
+)
 from jaxpost.theory._recurrence import MAX_DEGREE, Recurrence, evaluate
 
 
@@ -39,4 +48,6 @@ def bessel_ratio_bounds(theta: ArrayLike, n: ArrayLike) -> tuple[jax.Array, jax.
     valid = valid & enforce([whole("n", n, 1, MAX_DEGREE)])
     xp, theta = namespace(theta, n), per_problem(theta, n)
     low = theta / (n + 0.5 + xp.hypot(n - 1.5, theta))
-    return spoiled(low, valid), spoiled(xp.broadcast_to(theta, low.shape), valid)
+    return nan_where_invalid(low, valid), nan_where_invalid(
+        xp.broadcast_to(theta, low.shape), valid
+    )

@@ -14,18 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, broadcasting, is_traced, namespace
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import Requirement, enforce
-from jaxpost.expectation import (
-    Problem,
-    as_n_max,
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
     as_sizes,
-    error_bound,
-    log_psi,
-    mirrored,
+    broadcasting,
+    enforce,
+    is_traced,
+    namespace,
+    nan_where_invalid,
     per_problem,
 )
+from jaxpost.expectation import Problem, as_n_max, error_bound, log_psi, mirrored
 from jaxpost.families import (
     AbstractFamily,
     AbstractModel,
@@ -190,7 +191,10 @@ def bounded_curvature(
     # An unsettled value becomes 0 but keeps its derivatives, so that an optimiser can leave it.
     xp, still = namespace(value), jax.lax.stop_gradient(value) if is_traced(value) else value
     unsettled = xp.where(abs(still) > error, 0.0, still)
-    return Curvature(spoiled(value - unsettled, valid), spoiled(error + abs(unsettled), valid))
+    return Curvature(
+        nan_where_invalid(value - unsettled, valid),
+        nan_where_invalid(error + abs(unsettled), valid),
+    )
 
 
 def curvature(

@@ -10,9 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, broadcasting
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._validation import enforce
+from jaxpost.engine import Array, ArrayLike, broadcasting, elementwise, enforce, nan_where_invalid
 from jaxpost.expectation import Problem
 from jaxpost.families import AbstractFamily, Normal
 from jaxpost.kernels import AbstractKernel
@@ -108,4 +106,4 @@ def decay_rate(
         )
     valid = enforce(problem.requirements())
     most = max(_ATOMS_AT_ONCE // problem.prior.listed_atoms().shape[-1], 1)
-    return spoiled(elementwise(_rate, problem, most), valid)
+    return nan_where_invalid(elementwise(_rate, problem, most), valid)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import jvp, lax
 
-from jaxpost._arrays import EPSILON, Array
+from jaxpost.engine import EPSILON, Array
 from jaxpost.families import AbstractLocation
 from jaxpost.numerics import Node, Scaled, sees_gaps
 from jaxpost.priors import IntegratedSlab, Window

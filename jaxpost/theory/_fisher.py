@@ -5,10 +5,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost._arrays import Array, ArrayLike, as_real, broadcasting, require_x64
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._leaves import theta_field, with_real_leaves
-from jaxpost._validation import Requirement, enforce
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    broadcasting,
+    elementwise,
+    enforce,
+    nan_where_invalid,
+    require_x64,
+    theta_field,
+    with_real_leaves,
+)
 from jaxpost.families import (
     AbstractJumping,
     AbstractLocation,
@@ -97,4 +106,4 @@ def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
             Requirement(name, values, values == values, known, 2 * rank),
         ]
     )
-    return spoiled(values, valid, 2 * rank)
+    return nan_where_invalid(values, valid, 2 * rank)

@@ -10,9 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import families, priors
-from jaxpost._arrays import Array, ArrayLike, broadcasting, namespace
-from jaxpost._elementwise import elementwise, spoiled
-from jaxpost._validation import enforce
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    broadcasting,
+    elementwise,
+    enforce,
+    namespace,
+    nan_where_invalid,
+)
 from jaxpost.expectation import Problem
 from jaxpost.numerics import find_root
 
@@ -110,5 +116,5 @@ def normal_shape(
     *sizes, shape = elementwise(_shape, problem)
     valid = namespace(shape).broadcast_to(valid, shape.shape)
     shape = namespace(shape).where(valid, shape, -1)
-    inflection, minimum, maximum = (spoiled(size, valid) for size in sizes)
+    inflection, minimum, maximum = (nan_where_invalid(size, valid) for size in sizes)
     return jax.device_put(NormalShape(inflection, minimum, maximum, shape, valid))

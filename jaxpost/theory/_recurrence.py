@@ -9,11 +9,20 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpost._arrays import Array, ArrayLike, broadcasting, namespace, require_x64
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import Requirement, enforce, whole
-from jaxpost.expectation import as_sizes, per_problem
-from jaxpost.numerics import without_slope
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_sizes,
+    broadcasting,
+    enforce,
+    namespace,
+    nan_where_invalid,
+    per_problem,
+    require_x64,
+    whole,
+    without_slope,
+)
 
 MAX_DEGREE = 10**8
 
@@ -90,4 +99,4 @@ def evaluate(
     n = without_slope("n", as_sizes(n))
     valid_n = enforce([whole("n", n, least, MAX_DEGREE)])
     values = _compiled(recurrence, namespace(n).where(valid_n, n, 0.0), *parameters)
-    return spoiled(values, per_problem(enforce(requirements), n) & valid_n)
+    return nan_where_invalid(values, per_problem(enforce(requirements), n) & valid_n)

@@ -12,10 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost._arrays import Array, ArrayLike, as_real, namespace
-from jaxpost._elementwise import spoiled
-from jaxpost._validation import Requirement, enforce, whole
-from jaxpost.expectation import as_sizes
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Requirement,
+    as_real,
+    as_sizes,
+    enforce,
+    namespace,
+    nan_where_invalid,
+    whole,
+)
 from jaxpost.theory._recurrence import MAX_DEGREE, Recurrence, evaluate
 
 
@@ -105,7 +112,7 @@ def turan_bound(n: ArrayLike) -> jax.Array:
     """aₙ = (n + 1)² / (n(n + 2)), which is 1 + 1 / (n(n + 2))."""
     n = as_sizes(n)
     valid = enforce([whole("n", n, 1, MAX_DEGREE)])
-    return spoiled(1 + 1 / (n * (n + 2)), valid)
+    return nan_where_invalid(1 + 1 / (n * (n + 2)), valid)
 
 
 def _root_sum(y: Array, z: Array) -> Array:

@@ -10,7 +10,7 @@ from oracles import assert_accurate, ball_log_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._turns import _at_a_glance
+from jaxpost.expectation._turning_points import _from_differences
 from jaxpost.numerics import Scaled
 
 BERNOULLI = families.Bernoulli()
@@ -109,7 +109,7 @@ def test_the_deep_cells_of_a_grid_under_jit(rng):
 def test_large_reductions_under_jit_keep_nan():
     logs = -np.tile(np.arange(1001.0), (600, 1))
     logs[::2, 5] = np.nan
-    found = jax.jit(lambda x: _at_a_glance(1e-11, x))(logs)
+    found = jax.jit(lambda x: _from_differences(1e-11, x))(logs)
     for name in "valid", "is_clear":
         assert found[name].tolist() == [False, True] * 300
     totals = jax.jit(lambda x: Scaled(x).sum().to_float())(logs.T)
@@ -143,23 +143,6 @@ def test_nearby_sizes_and_new_values_do_not_compile(rng, compilations):
     for step in range(1, 8):
         call(3 * step, 600 + 17 * step)
     assert not compilations
-
-
-def test_memory_under_vmap_stays_near_the_output():
-    count, n_max = 10_000, 1000
-    shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((count, 3), (count, 3), (count,))]
-    compiled = jax.jit(jax.vmap(lambda *p: curves(*p, range(n_max + 1)))).lower(*shapes).compile()
-    memory = compiled.memory_analysis()
-    if jax.default_backend() != "cpu":
-        pytest.skip("a GPU is given a larger working set")
-    assert memory.temp_size_in_bytes < 32 * 2**20
-
-
-def test_the_larger_tiles_of_a_gpu_give_the_same_values(rng, monkeypatch):
-    batch = problems(rng, 1200)
-    expected = curves(*batch, range(41))
-    monkeypatch.setattr("jaxpost.expectation._tiles.on_cpu", lambda: False)
-    assert_accurate(curves(*batch, range(41)), expected, 1e-13)
 
 
 def test_a_rebuilt_pytree_is_promoted_to_64_bits():

@@ -8,12 +8,13 @@ from oracles import assert_accurate, ball_log_psi, bernoulli_psi, continuous_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation import _direct
-from jaxpost.expectation._derivative import Derivative
-from jaxpost.expectation._methods import choose_methods
-from jaxpost.expectation._problem import Batch, Problem
-from jaxpost.expectation._product import fill_grid, is_grid
-from jaxpost.expectation._tiles import run
+from jaxpost.engine import Batch
+from jaxpost.engine._tiles import run_tiles
+from jaxpost.expectation import Problem
+from jaxpost.expectation.methods import _short_curves
+from jaxpost.expectation.methods._choice import tiled_methods
+from jaxpost.expectation.methods._matrix_product import fill_grid, is_grid
+from jaxpost.expectation.methods._request import Request
 
 BERNOULLI = families.Bernoulli()
 COUNTS = {"bernoulli": BERNOULLI, "poisson": families.Poisson(), "geometric": families.Geometric()}
@@ -37,7 +38,7 @@ def assert_kernels_agree(family, prior, theta0, theta1, n):
     batch = Batch.of(Problem.of(family, prior, theta0, theta1), np.array(n, float))
     batch = batch.take(np.arange(batch.size))
     everything = np.ones((batch.size, len(n)), bool)
-    *tuned, general = (run(m, batch, everything) for m in choose_methods(batch, Derivative()))
+    *tuned, general = (run_tiles(m, batch, everything) for m in tiled_methods(batch, Request()))
     assert tuned
     assert not np.isnan(general).any()
     for values in tuned:
@@ -109,7 +110,7 @@ def test_the_descent_from_one_integrated_row():
     a, b, low, theta0, theta1 = 2.5, 0.6, 0.1, 0.63, 0.92
     arguments = BERNOULLI, priors.Truncated(priors.Beta(a, b), low, 1), theta0, theta1
     batch = Batch.of(Problem.of(*arguments), np.arange(300.0))
-    got = run(choose_methods(batch, Derivative())[0], batch)[0]
+    got = run_tiles(tiled_methods(batch, Request())[0], batch)[0]
     with mp.workdps(30):
         area = mp.betainc(a, b, low, 1)
         density = mp.mpf(theta0) ** (a - 1) * (1 - mp.mpf(theta0)) ** (b - 1) / area
@@ -133,7 +134,7 @@ def test_one_short_curve_compiles_nothing(rng, kind, compilations):
         theta0 = prior.atoms[:, 0]
     batch = Batch.of(Problem.of(BERNOULLI, prior, theta0, theta1), n.astype(float))
     with np.errstate(all="ignore"):
-        singly = np.vstack([_direct.log_psi(batch.take(np.array([i]))) for i in range(PROBLEMS)])
+        singly = _short_curves.fill(batch, np.empty((PROBLEMS, len(n))))
     jp.psi(BERNOULLI, jax.tree.map(lambda x: x[0], prior), theta0[0], theta1[0], range(41))
     assert not compilations
     settled = ~np.isnan(singly)
@@ -150,7 +151,7 @@ def test_the_larger_tiles_of_a_gpu(rng, kind, monkeypatch):
         prior = priors.Truncated(priors.Beta(2, 3), 0.1, 0.9)
     arguments = family, prior, 0.2, rng.uniform(0.2, 0.8, 5), range(40)
     expected = jp.log_psi(*arguments)
-    monkeypatch.setattr("jaxpost.expectation._tiles._device_factor", lambda _: 2)
+    monkeypatch.setattr("jaxpost.engine._tiles.enlarged", lambda size, *_: 2 * size)
     assert_accurate(jp.log_psi(*arguments), expected, 1e-13)
 
 
@@ -275,8 +276,9 @@ def test_tuned_gradients(rng, kind):
         prior = discrete(rng, kind, 3)
         problem = Problem.of(COUNTS[kind], prior, prior.atoms[:, 0], draw(rng, kind, PROBLEMS))
     batch = Batch.of(problem, n.astype(float)).take(np.arange(PROBLEMS))
-    methods = choose_methods(batch, Derivative(((0, 1, 2, 3),)))
-    *tuned, general = (run(method, batch, np.ones((PROBLEMS, len(n)), bool)) for method in methods)
+    request = Request(((0, 1, 2, 3),))
+    methods = tiled_methods(batch, request)
+    *tuned, general = (run_tiles(method, batch, None, request.shape(batch)) for method in methods)
     assert tuned
     # Each derivative is put in the units of its parameter, to compare like with like.
     x = np.column_stack(batch.leaves)

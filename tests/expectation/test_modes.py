@@ -11,10 +11,10 @@ from oracles import arguments, ball_psi, continuous_psi, reference
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._drift import step_bounds
+from jaxpost.expectation._increment import step_bounds
 from jaxpost.expectation._problem import Problem
-from jaxpost.expectation._steps import error_bound
-from jaxpost.expectation._turns import turning_points
+from jaxpost.expectation._step_signs import error_bound
+from jaxpost.expectation._turning_points import turning_points
 
 BERNOULLI = families.Bernoulli()
 FAMILIES = {

@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation._tallies import tallies_at
+from jaxpost.expectation.methods._multinomial_sum import tallies_at
 
 DIE = families.Categorical(3)
 ATOMS = [[0.2, 0.3, 0.5], [0.5, 0.5, 0], [0.1, 0.1, 0.8], [0.3, 0.3, 0.4]]

@@ -11,7 +11,7 @@ from oracles import assert_accurate, bernoulli_psi
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost._closure import Closure
+from jaxpost.engine import Closure
 from jaxpost.numerics import are_too_many, find_features
 
 pytestmark = pytest.mark.jax_internals

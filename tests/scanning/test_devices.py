@@ -12,17 +12,17 @@ import jaxpost as jp
 
 PROGRAM = """
 import json, sys
+import jax
 import jaxpost as jp
-from jaxpost.expectation import _tiles
+from jaxpost.scanning import _runners
 
-used, run = set(), _tiles._run_concrete
+used, compute = set(), _runners.compute_chunk
 
 def watched(*arguments):
-    values = run(*arguments)
-    used.update(device.id for device in values.devices())
-    return values
+    used.add(jax.default_device.value.id)
+    return compute(*arguments)
 
-_tiles._run_concrete = watched
+_runners.compute_chunk = watched
 jp.scan(json.loads(sys.argv[1]), sys.argv[2], chunk_size=20, progress=False)
 print(sorted(used))
 """

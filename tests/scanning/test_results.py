@@ -15,8 +15,7 @@ from oracles import ROOT, assert_accurate, ball_log_psi, ball_psi, figure_2_scan
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.expectation import _product
-from jaxpost.scanning import _job
+from jaxpost.expectation.methods import _matrix_product
 
 COIN = families.Bernoulli()
 COLUMNS = [
@@ -164,9 +163,11 @@ def test_a_number_that_only_a_file_has(tmp_path):
 
 
 def test_a_shared_axis_uses_the_matrix_product(tmp_path, monkeypatch):
-    calls, tile = [], _product._concrete_tile
-    monkeypatch.setattr(_product, "_concrete_tile", lambda *args: calls.append(1) or tile(*args))
-    monkeypatch.setattr("jaxpost.expectation._tiles._PAGE_CELLS", 64 * 40 * 40)
+    calls, tile = [], _matrix_product._compiled_tile
+    monkeypatch.setattr(
+        _matrix_product, "_compiled_tile", lambda *args: calls.append(1) or tile(*args)
+    )
+    monkeypatch.setattr("jaxpost.engine._tiles._PAGE_CELLS", 64 * 40 * 40)
     rows = scanned(GRID, tmp_path / "a", chunk_size=1)
     assert calls
     assert len(list((tmp_path / "a").glob("*.parquet"))) == 6
@@ -185,8 +186,7 @@ def test_a_shared_axis_uses_the_matrix_product(tmp_path, monkeypatch):
     np.testing.assert_array_equal(jp.open_scan(tmp_path / "a").modes, cube)
 
 
-def test_the_compiled_path_that_a_gpu_takes(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(_job, "on_cpu", lambda: False)
+def test_the_compiled_path_that_a_gpu_takes(folder, tmp_path, accelerator):
     rows = scanned(figure_2_scan(columns=["peak_n", "log_psi_7"]), tmp_path)
     pd.testing.assert_frame_equal(rows, pd.read_parquet(folder)[list(rows)], rtol=1e-11)
 

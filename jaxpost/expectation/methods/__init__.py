@@ -1,0 +1,1 @@
+"""The methods for ψ, one to a file. `_choice` says which of them suit a batch."""

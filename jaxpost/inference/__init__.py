@@ -1,0 +1,1 @@
+"""The posterior given data, for every family, and tables of marginals."""
