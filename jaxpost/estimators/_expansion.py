@@ -22,11 +22,10 @@ from jaxpost.engine import (
     positive,
     with_real_leaves,
 )
-from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._observation import LogDensity, over_observation
-from jaxpost.estimators._posterior import model_requirements
 from jaxpost.estimators._singularities import checked_point
 from jaxpost.families import AbstractModel
+from jaxpost.inference import UnnormalisedPrior, model_requirements
 from jaxpost.numerics import Scaled, slope
 from jaxpost.priors import AbstractPrior, as_scalar_prior
 from jaxpost.theory import fisher_information
@@ -97,7 +96,7 @@ def _expansion(point: _Point, _: int) -> Array:
     units = information ** np.array([1, 1.5, 2, 0.5])
     is_smooth = (jnp.abs(_IDENTITIES @ means) < 1e-7 * (_IDENTITIES @ jnp.abs(means) + units)).all()
 
-    belief = Belief.of(point.family, point.prior)
+    belief = UnnormalisedPrior.of(point.family, point.prior)
     log_prior, tilt, bend = _derivatives(belief.log_density, point.theta, 2)
     is_level = (
         (belief.support.low < point.theta)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxpost.estimators._process import AbstractProcess, Path
-from jaxpost.estimators._tuned import exponential_moments
+from jaxpost.inference import exponential_moments
 
 _DEPTH = 36.0
 _MOST_EVENTS = 10**7

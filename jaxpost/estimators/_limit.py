@@ -9,7 +9,6 @@ import numpy as np
 from jaxpost.engine import ArrayLike
 from jaxpost.estimators._averages import Average, Estimate
 from jaxpost.estimators._jump_process import Jumps
-from jaxpost.estimators._likelihood import as_family
 from jaxpost.estimators._process import AbstractProcess, Gaussian, Path
 from jaxpost.estimators._sampling import generator
 from jaxpost.estimators._singular_processes import (
@@ -20,6 +19,7 @@ from jaxpost.estimators._singular_processes import (
 from jaxpost.estimators._singularities import Rate, rate_of_singularities, singularities
 from jaxpost.families import AbstractModel
 from jaxpost.files import whole_number
+from jaxpost.inference import as_family
 from jaxpost.theory import fisher_information
 
 _MAX_DRAWS = 10**8

@@ -15,10 +15,8 @@ from jaxpost.engine import (
     enforce,
     nan_where_invalid,
 )
-from jaxpost.estimators._likelihood import Sample, likelihood_of
-from jaxpost.estimators._march import Run, Terrain
-from jaxpost.estimators._posterior import checked_data, each_sample
 from jaxpost.families import AbstractModel
+from jaxpost.inference import Pieces, Run, Sample, checked_data, each_sample, likelihood_of
 from jaxpost.numerics import Split, bisect, polished, slope
 from jaxpost.priors import Flat
 
@@ -36,8 +34,8 @@ def _maximum(sample: Sample, order: int) -> Array:
         return likelihood.log(theta, pivot)
 
     finest = jnp.minimum(likelihood.scale, likelihood.spike)
-    terrain = Terrain.of(log, likelihood.points, likelihood.support, finest, likelihood.is_spiky)
-    start, centre = terrain.summit()
+    pieces = Pieces.of(log, likelihood.points, likelihood.support, finest, likelihood.is_spiky)
+    start, centre = pieces.peak()
     reach = _FARTHEST * likelihood.scale
 
     def score(theta: Array) -> Array:
@@ -89,7 +87,7 @@ def _maximum(sample: Sample, order: int) -> Array:
 
     nothing = jnp.array(-jnp.inf), jnp.array(jnp.nan)
     is_open = likelihood.support.low < likelihood.support.high
-    place = lax.cond(is_open, lambda: terrain.walk(start, visit, nothing), lambda: nothing)[1]
+    place = lax.cond(is_open, lambda: pieces.walk(start, visit, nothing), lambda: nothing)[1]
     return jnp.where(likelihood.pole < -1e-5, jnp.inf, place)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.families import AbstractFamily, AbstractJumping, AbstractLocation, UniformScale
+from jaxpost.inference import ErrorLaw
 from jaxpost.numerics import Domain, Scaled, Split, integrate_interval
 
 LogDensity: TypeAlias = Callable[[Array], Array]

@@ -11,12 +11,19 @@ from jax import core
 from jaxpost import families
 from jaxpost.engine import Array, ArrayLike, as_key, broadcast_batch_shapes, broadcasting
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
-from jaxpost.estimators._centring import centred, check_spacing
-from jaxpost.estimators._moments import Status
-from jaxpost.estimators._posterior import MAX_N, checked_data, moves_with_data, refuse, summarise
 from jaxpost.estimators._sampling import sampler
 from jaxpost.estimators._singularities import one_point
 from jaxpost.files import exact_number, whole_number
+from jaxpost.inference import (
+    MAX_N,
+    Status,
+    centred,
+    check_spacing,
+    checked_data,
+    moves_with_data,
+    refuse,
+    summarise,
+)
 from jaxpost.numerics import slope
 from jaxpost.priors import AbstractPrior, as_scalar_prior
 from jaxpost.theory import fisher_information

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost.engine import Array
-from jaxpost.estimators._belief import Belief
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._sampling import Line, in_chunks
 from jaxpost.families import AbstractLocation, UniformScale
+from jaxpost.inference import UnnormalisedPrior
 from jaxpost.priors import nearest_atom
 
 _SHARES = (np.arange(16) + 0.5) / 16
@@ -23,7 +23,7 @@ _PEAKS = 4  # The first candidates are coarse, so the best of them may not lead 
 @jax.jit
 def _log_prior(family: Any, prior: Any, theta: Array) -> Array:
     """The log density, and the log weight of any atom there."""
-    belief = Belief.of(family, prior)
+    belief = UnnormalisedPrior.of(family, prior)
     is_inside = belief.support.contains(theta) & family.space.contains(theta)
     density, weight = jnp.where(is_inside, belief.log_density(theta), -jnp.inf), -jnp.inf
     if len(belief.atoms):
@@ -34,7 +34,7 @@ def _log_prior(family: Any, prior: Any, theta: Array) -> Array:
 
 @jax.jit
 def _prior_marks(family: Any, prior: Any) -> Array:
-    belief = Belief.of(family, prior)
+    belief = UnnormalisedPrior.of(family, prior)
     return jnp.hstack([belief.atoms, belief.points, *belief.support])
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from jax import core
 
 from jaxpost.engine import Array, ArrayLike, as_key
-from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._singularities import log_mass, one_point
 from jaxpost.families import (
@@ -19,6 +18,7 @@ from jaxpost.families import (
     AbstractModel,
     UniformScale,
 )
+from jaxpost.inference import ErrorLaw
 from jaxpost.numerics import Split
 
 _AT_ONCE = 2**14

@@ -13,16 +13,7 @@ from jax import core
 
 from jaxpost.engine import ArrayLike, as_key, broadcasting, enforce, with_real_leaves
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
-from jaxpost.estimators._centring import centred, check_spacing
 from jaxpost.estimators._inversion import Table
-from jaxpost.estimators._moments import Status
-from jaxpost.estimators._posterior import (
-    MAX_N,
-    checked_data,
-    log_posterior_at,
-    model_requirements,
-    refuse,
-)
 from jaxpost.estimators._risk import one_prior, pages
 from jaxpost.estimators._rivals import Rivals
 from jaxpost.estimators._sampling import Line, generator
@@ -30,6 +21,16 @@ from jaxpost.estimators._singularities import one_point, singularities
 from jaxpost.estimators._tilt import Tilt
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel
 from jaxpost.files import whole_number
+from jaxpost.inference import (
+    MAX_N,
+    Status,
+    centred,
+    check_spacing,
+    checked_data,
+    log_posterior_at,
+    model_requirements,
+    refuse,
+)
 from jaxpost.numerics import Split
 from jaxpost.priors import AbstractPrior
 

@@ -21,9 +21,9 @@ from jaxpost.engine import (
     require_x64,
     with_real_leaves,
 )
-from jaxpost.estimators._likelihood import as_family
 from jaxpost.estimators._powers import Side, sides
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, Location
+from jaxpost.inference import as_family
 from jaxpost.numerics import slope
 from jaxpost.theory import fisher_information
 from jaxpost.theory._error_integrals import log_error_moment

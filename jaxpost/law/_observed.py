@@ -39,7 +39,7 @@ _MOST_ROUNDING = 2e-8  # Relative, of a posterior. The likely error is a tenth o
 _COARSEST_DRAW = 1e-3  # The spacing of the floats at a drawn θ, in deviations of the data's mean.
 
 
-class Data(eqx.Module):
+class Totals(eqx.Module):
     experiment: Experiment
     centre: Array
     n: Array = vector_field()
@@ -47,7 +47,7 @@ class Data(eqx.Module):
     """Of the observations less the centre."""
 
 
-def _values(data: Data, _: int) -> Array:
+def _values(data: Totals, _: int) -> Array:
     """The posterior, or NaN for data that the prior rules out."""
     experiment, n = data.experiment, nonzero(data.n)
     contrast = experiment.hypothesis.contrast(experiment.family, experiment.prior)
@@ -70,7 +70,7 @@ def _along(experiment: Experiment, n: np.ndarray, totals: Array, centre: Array) 
     chunks = -(-len(n) // width)
     index = np.minimum(np.arange(chunks * width), len(n) - 1).reshape(chunks, width)
     experiment, totals = with_trailing_axes(experiment, 1), xp.asarray(totals)
-    data = Data(experiment, centre, n[index], totals[..., index])
+    data = Totals(experiment, centre, n[index], totals[..., index])
     values = cellwise(_values, (width,))(data)
     return values.reshape(*values.shape[:-2], chunks * width)[..., : len(n)]
 

@@ -21,7 +21,7 @@ from jaxpost.families import AbstractFamily, Bernoulli, Normal
 from jaxpost.law._centring import centred_at
 from jaxpost.law._experiment import experiment_of
 from jaxpost.law._hypotheses import Point
-from jaxpost.law._observed import Data, observations
+from jaxpost.law._observed import Totals, observations
 from jaxpost.law._predictive import guard_edges
 from jaxpost.numerics import Scaled, Split
 from jaxpost.priors import AbstractPrior
@@ -44,7 +44,7 @@ class OneStep(NamedTuple):
     """Whether `mean` is between θ0 and θ1. For Bernoulli data that is when `factor` ≤ 1."""
 
 
-def _one_step(data: Data, _: int) -> Array:
+def _one_step(data: Totals, _: int) -> Array:
     experiment, n, total = data.experiment, data.n[0], data.total[0]
     family, theta1 = centred_at(experiment.family, data.centre), experiment.truth
     measure = experiment.prior.measure(experiment.family)
@@ -98,7 +98,7 @@ def one_step(
     if isinstance(family, Normal):
         centre = jax.lax.stop_gradient(theta0) if is_traced(theta0) else theta0
     total = (x - centre[..., None]).sum(axis=-1, keepdims=True)
-    data = Data(experiment, centre, np.full(1, float(x.shape[-1])), total)
+    data = Totals(experiment, centre, np.full(1, float(x.shape[-1])), total)
     values = cellwise(_one_step, (5,))(data)
     demand = "be possible under theta0, where the prior must be finite"
     valid = valid & enforce(

@@ -7,8 +7,8 @@ from oracles import reference
 from scipy import integrate, optimize, special, stats
 
 from jaxpost import estimators, families, priors
-from jaxpost.estimators import _tuned
-from jaxpost.estimators._posterior import MOMENTS, checked_data, each_sample
+from jaxpost.inference import _tuned
+from jaxpost.inference._data import MOMENTS, checked_data, each_sample
 
 FLAT, CAUCHY, KNOWN = priors.Flat(), families.Cauchy(), reference("estimators")
 

@@ -33,7 +33,7 @@ class Run(NamedTuple):
     """About the most that the function can be between the probes."""
 
 
-class Terrain(NamedTuple):
+class Pieces(NamedTuple):
     log: Callable[[Split], Array]
     edges: Array
     """Distinct and sorted up to the index `last`."""
@@ -45,12 +45,12 @@ class Terrain(NamedTuple):
     @staticmethod
     def of(
         log: Callable[[Split], Array], points: Array, support: Window, scale: Array, is_spiky: Array
-    ) -> "Terrain":
+    ) -> "Pieces":
         low, high = support
         points = jnp.sort(jnp.where((points > low) & (points < high), points, high))
         points = jnp.sort(jnp.where(points == jnp.append(points[1:], high), high, points))
         edges = jnp.hstack([low, points, high])
-        return Terrain(log, edges, (points < high).sum() + 1, scale, is_spiky)
+        return Pieces(log, edges, (points < high).sum() + 1, scale, is_spiky)
 
     def probes(self, first: Array, last: Array) -> tuple[Array, Split, Array]:
         """Indices of edges from `first` to `last`, points just inside them, and the logs there."""
@@ -69,7 +69,7 @@ class Terrain(NamedTuple):
             ),
         )
 
-    def summit(self) -> tuple[Array, Array]:
+    def peak(self) -> tuple[Array, Array]:
         """The index of a gap that is near a peak, and the place of one of its ends."""
 
         def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array, namespace, vector_field
-from jaxpost.estimators._error_law import ErrorLaw
 from jaxpost.families import (
     AbstractExponentialTails,
     AbstractFamily,
@@ -22,6 +21,7 @@ from jaxpost.families import (
     UniformScale,
     surveyed,
 )
+from jaxpost.inference._error_law import ErrorLaw
 from jaxpost.numerics import Split
 from jaxpost.priors import Window
 

@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import EPSILON, Array
-from jaxpost.estimators._likelihood import Sample
-from jaxpost.estimators._march import Run, Terrain
-from jaxpost.estimators._target import MINUTE, Target
+from jaxpost.inference._joint import MINUTE, JointDensity
+from jaxpost.inference._likelihood import Sample
+from jaxpost.inference._pieces import Pieces, Run
 from jaxpost.numerics import (
     GAUSS,
     TANH_SINH,
@@ -48,11 +48,11 @@ class Status(enum.IntEnum):
     CROWDED = -5
 
 
-def _highest_order(terrain: Terrain, centre: Array) -> Array:
+def _highest_order(pieces: Pieces, centre: Array) -> Array:
     """Of the moments that the tails allow; −1 if they allow no mass."""
-    far = terrain.log(Split(centre, np.outer([-1, 1], np.exp(_FAR_LOGS)).ravel())).reshape(2, 2)
+    far = pieces.log(Split(centre, np.outer([-1, 1], np.exp(_FAR_LOGS)).ravel())).reshape(2, 2)
     decay = jnp.nan_to_num((far[:, 0] - far[:, 1]) / np.diff(_FAR_LOGS), nan=jnp.inf)
-    is_endless = jnp.isinf(terrain.edges[jnp.stack([0, terrain.last])])
+    is_endless = jnp.isinf(pieces.edges[jnp.stack([0, pieces.last])])
     return lax.stop_gradient(
         jnp.clip(jnp.ceil(jnp.where(is_endless, decay, 9).min() - 1e-6) - 2, -1, 2)
     )
@@ -65,7 +65,7 @@ def _holds(run: Run, points: Array) -> Array:
 class _Integral(NamedTuple):
     """Of the posterior times 1, d and d², where d is the distance from `centre`."""
 
-    terrain: Terrain
+    pieces: Pieces
     finest: Array
     spike: Array
     prior_points: Array
@@ -92,8 +92,8 @@ class _Integral(NamedTuple):
 
     def by_panels(self, total: Scaled, run: Run) -> Scaled:
         """The total, with one gap added."""
-        terrain, order = self.terrain, self.order
-        may_be_narrow = (order == 2) & (terrain.is_spiky | _holds(run, self.prior_points))
+        pieces, order = self.pieces, self.order
+        may_be_narrow = (order == 2) & (pieces.is_spiky | _holds(run, self.prior_points))
 
         def attempt(state: tuple[Array, Array, Scaled]) -> tuple[Array, Array, Scaled]:
             left, span, _ = state
@@ -102,7 +102,7 @@ class _Integral(NamedTuple):
                 # Beyond the span the highest moment steers, so that its tail is followed.
                 terms = self.powers(node.point)
                 size = lax.stop_gradient(span**order + jnp.abs(terms[order.astype(int)]))
-                logs = terrain.log(node.point) + jnp.log(size)
+                logs = pieces.log(node.point) + jnp.log(size)
                 return Scaled(logs, jnp.vstack([size, terms]) / size)
 
             domain, tolerance = Domain(run.low, run.high, self.centre, 1.0), self.tolerance + 1e-11
@@ -115,14 +115,14 @@ class _Integral(NamedTuple):
             spread = jnp.maximum(jnp.sqrt(second / mass), _LEAST_SPAN)
             return jnp.where(is_coarse, left - 1, 0), spread, both
 
-        span = 1 + self.reach(terrain.edges[1], terrain.edges[terrain.last - 1])
+        span = 1 + self.reach(pieces.edges[1], pieces.edges[pieces.last - 1])
         first = jnp.array(_MOST_SPANS), span, total
         return lax.while_loop(lambda state: state[0] > 0, attempt, first)[2]
 
     def by_rule(self, rule: FixedRule, total: Scaled, run: Run) -> tuple[Scaled, Array, Array]:
         """With whether its error is negligible in the total, and the most that the log can be."""
         length, nodes = run.high - run.low, rule.nodes(run.low, run.high)
-        logs = self.terrain.log(nodes)
+        logs = self.pieces.log(nodes)
         top, size = lax.stop_gradient((logs.max(), length))
         values = Scaled(logs).relative_to(top)
         sums = length / size * (self.powers(nodes) * values) @ rule.weights
@@ -173,23 +173,23 @@ def moments(sample: Sample, _order: int = 0) -> Array:
 
     The variance is NaN if rounding has taken it, but not the mean.
     """
-    target = Target.of(sample)
-    likelihood, belief, has_density = target.likelihood, target.belief, not sample.prior.is_discrete
-    unit = target.unit if has_density else jnp.nan_to_num(target.unit, nan=1.0)
-    support, prior_points = Window(*(end / unit for end in target.support)), belief.points / unit
-    pivot = lax.stop_gradient(jnp.clip(likelihood.centre, *target.support))
+    joint = JointDensity.of(sample)
+    likelihood, belief, has_density = joint.likelihood, joint.belief, not sample.prior.is_discrete
+    unit = joint.unit if has_density else jnp.nan_to_num(joint.unit, nan=1.0)
+    support, prior_points = Window(*(end / unit for end in joint.support)), belief.points / unit
+    pivot = lax.stop_gradient(jnp.clip(likelihood.centre, *joint.support))
     points = jnp.append(likelihood.points / unit, prior_points)
-    log, spike = target.in_units(pivot), likelihood.spike / unit
-    terrain = Terrain.of(log, points, support, jnp.minimum(spike, 1.0), likelihood.is_spiky)
-    marks = likelihood.finest / unit, spike, prior_points, target.prior_spikes(pivot) / unit
-    start, summit = terrain.summit()
-    order = _highest_order(terrain, summit) if has_density else jnp.array(2.0)
+    log, spike = joint.in_units(pivot), likelihood.spike / unit
+    pieces = Pieces.of(log, points, support, jnp.minimum(spike, 1.0), likelihood.is_spiky)
+    marks = likelihood.finest / unit, spike, prior_points, joint.prior_spikes(pivot) / unit
+    start, peak = pieces.peak()
+    order = _highest_order(pieces, peak) if has_density else jnp.array(2.0)
     tolerance = 1e-12 + 4 * EPSILON * lax.stop_gradient(sample.n) * (likelihood.finest == 0)
     is_improper = (order < 0) | ((likelihood.pole <= -1 + 1e-6) & has_density)
     nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(3))
 
     def about(centre: Array) -> Scaled:
-        here = terrain._replace(log=target.in_units(centre * unit))
+        here = pieces._replace(log=joint.in_units(centre * unit))
         integral = _Integral(here, *marks, centre, order, tolerance)
         total, is_open = nothing, (support.low < support.high) & ~is_improper & belief.is_whole
         if has_density:
@@ -214,17 +214,17 @@ def moments(sample: Sample, _order: int = 0) -> Array:
         is_final = ~((cancels | is_large) & is_moved) | (last.count + 1 == _MOST_PASSES)
         return _Pass(last.count + 1, centre, total, centre + first / mass, is_final)
 
-    last = _Pass(jnp.array(0), summit, nothing, summit, jnp.array(False))
+    last = _Pass(jnp.array(0), peak, nothing, peak, jnp.array(False))
     _, centre, total, _, _ = lax.while_loop(lambda last: ~last.is_final, one_pass, last)
     mass, first, second = total.factor
     mean, variance = centre + first / mass, jnp.maximum(second / mass - (first / mass) ** 2, 0.0)
 
     spread = jnp.where(order == 2, jnp.sqrt(variance), 1.0)
     size = jnp.abs(total.log) if has_density else jnp.where(variance > 0, jnp.abs(total.log), 0.0)
-    if target.conjugate is not None:
+    if joint.conjugate is not None:
         # In the prior's far tail, its steep log and the data's cancel across the posterior.
         ends = Split(centre * unit, (first / mass + spread * np.array([-0.1, 0.1])) * unit)
-        fall = 5 * jnp.abs(jnp.diff(target.log_prior(centre * unit)(ends))[0])
+        fall = 5 * jnp.abs(jnp.diff(joint.log_prior(centre * unit)(ends))[0])
         size += jnp.where(fall < jnp.inf, fall, 0.0)
     is_rounded = size > _LARGEST_LOG
     # The spacing of floats at the mean may still be wider than its error.

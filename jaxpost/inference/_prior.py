@@ -15,7 +15,7 @@ from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, IntegratedSla
 _SPREADS = -3.0, 0.0, 3.0
 
 
-class Belief(NamedTuple):
+class UnnormalisedPrior(NamedTuple):
     log_density: Callable[[Array], Array]
     log_near: Callable[[Split], Array]
     """The same, but accurate however near θ is to a pole at its origin."""
@@ -28,12 +28,12 @@ class Belief(NamedTuple):
     """False if the density has more features than `points` can hold."""
 
     @staticmethod
-    def of(family: AbstractModel, prior: AbstractScalarPrior) -> "Belief":
+    def of(family: AbstractModel, prior: AbstractScalarPrior) -> "UnnormalisedPrior":
         window = Window(*family.space[:2])
         while isinstance(prior, priors.Truncated):
             prior, window = prior.prior, window.meet(Window(prior.low, prior.high))
         if isinstance(prior, priors.Flat):
-            return Belief(
+            return UnnormalisedPrior(
                 jnp.zeros_like, lambda theta: jnp.zeros_like(theta.value), window, np.zeros(0)
             )
         if isinstance(prior, priors.Density):
@@ -42,11 +42,13 @@ class Belief(NamedTuple):
                 prior.log_density, jnp.asarray(window.low), jnp.asarray(window.high), listed
             )
             near, points = _near(prior.shape()), jnp.append(listed, found)
-            return Belief(prior.log_density, near, window, points, is_whole=~are_too_many(found))
+            return UnnormalisedPrior(
+                prior.log_density, near, window, points, is_whole=~are_too_many(found)
+            )
         if isinstance(prior, AbstractConjugate):
             (mean, width), window = prior.mean_and_width(), window.meet(prior.support())
             near, points = _near(prior.shape_within(window)), mean + width * np.array(_SPREADS)
-            return Belief(lambda theta: near(Split(theta)), near, window, points)
+            return UnnormalisedPrior(lambda theta: near(Split(theta)), near, window, points)
 
         measure = prior.measure(family, window)
         count, slabs = len(measure.atoms), cast(tuple[IntegratedSlab, ...], measure.slabs)
@@ -59,7 +61,7 @@ class Belief(NamedTuple):
             return sum(parts, Scaled(zero - jnp.inf, zero)).to_log()
 
         points, log_weights = measure.landmarks(_SPREADS)[count:], measure.weights[:count].to_log()
-        return Belief(
+        return UnnormalisedPrior(
             lambda theta: log_near(Split(theta)),
             log_near,
             window,

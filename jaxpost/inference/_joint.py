@@ -9,8 +9,8 @@ from jax import lax
 
 from jaxpost import priors
 from jaxpost.engine import Array
-from jaxpost.estimators._belief import Belief
-from jaxpost.estimators._likelihood import Likelihood, Sample, likelihood_of
+from jaxpost.inference._likelihood import Likelihood, Sample, likelihood_of
+from jaxpost.inference._prior import UnnormalisedPrior
 from jaxpost.numerics import Split, power_of_two_below
 from jaxpost.priors import Window
 
@@ -21,21 +21,24 @@ MINUTE = 1e-15
 """In units. A fixed rule can step over a peak that is narrower."""
 
 
-class Target(NamedTuple):
+class JointDensity(NamedTuple):
     likelihood: Likelihood
-    belief: Belief
+    belief: UnnormalisedPrior
     conjugate: Any
     """The prior, if it is one of the named densities or a truncation of one."""
     support: Window
 
     @staticmethod
-    def of(sample: Sample) -> "Target":
-        likelihood, belief = likelihood_of(sample), Belief.of(sample.family, sample.prior)
+    def of(sample: Sample) -> "JointDensity":
+        likelihood, belief = (
+            likelihood_of(sample),
+            UnnormalisedPrior.of(sample.family, sample.prior),
+        )
         prior = sample.prior
         while isinstance(prior, priors.Truncated):
             prior = prior.prior
         conjugate = prior if isinstance(prior, priors.AbstractConjugate) else None
-        return Target(likelihood, belief, conjugate, likelihood.support.meet(belief.support))
+        return JointDensity(likelihood, belief, conjugate, likelihood.support.meet(belief.support))
 
     @property
     def unit(self) -> Array:
