@@ -10,22 +10,15 @@ from typing import TYPE_CHECKING, Any
 from jaxpost import _fork, _x64
 
 if TYPE_CHECKING:
-    from jaxpost import estimators, families, law, plot, priors, theory
+    from jaxpost import design, estimators, families, law, plot, priors, theory
     from jaxpost import expectation as expectation
     from jaxpost import files as files
     from jaxpost import scanning as scanning
+    from jaxpost.design import evidence_probability, evidence_region, sample_size
     from jaxpost.engine import methods_used
     from jaxpost.expectation import Modes, log_psi, modes, psi
     from jaxpost.files import read_problem
-    from jaxpost.law import (
-        Atoms,
-        Interval,
-        evidence_probability,
-        evidence_region,
-        posterior,
-        posterior_law,
-        sample_size,
-    )
+    from jaxpost.law import Atoms, Interval, posterior, posterior_law
     from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
     from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
     from jaxpost.searching import Find, search
@@ -53,6 +46,7 @@ __all__ = [
     "certify_table",
     "curvature",
     "decay_rate",
+    "design",
     "estimate_scan",
     "estimators",
     "evidence_probability",
@@ -84,11 +78,11 @@ __all__ = [
 # The package that defines each name. It is imported when the name is first used, so that the
 # command's --help waits for no JAX, and ψ for no Arrow or FLINT.
 _HOMES = {
+    "design": "evidence_probability evidence_region sample_size",
     "engine": "methods_used",
     "expectation": "Modes log_psi modes psi",
     "files": "read_problem",
-    "law": "Atoms Interval evidence_probability evidence_region posterior posterior_law "
-    "sample_size",
+    "law": "Atoms Interval posterior posterior_law",
     "proof": "Certificate UnprovedError certify certify_table verify",
     "scanning": "Estimate ScanResult estimate_scan open_scan problem_at scan",
     "searching": "Find search",

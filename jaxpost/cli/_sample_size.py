@@ -55,7 +55,7 @@ def sample_size(
     if picture:
         jp.files.check_writable("--plot", picture, PICTURES)
 
-    found = jp.law.sample_size(*design, **goal)
+    found = jp.sample_size(*design, **goal)
     result = {
         name: getattr(found, name).item()
         for name in ("reachable", "n", "first_crossing", "probability", "best_n", "searched_to")

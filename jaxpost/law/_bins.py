@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost.engine import EPSILON, Array
-from jaxpost.law._crossings import Survey
+from jaxpost.law._crossings import LogOddsGrid
 from jaxpost.law._function import Function
-from jaxpost.law._trial import Trial
+from jaxpost.law._log_odds_law import LogOddsLaw
 
 _SAME_PLACE = 2 * EPSILON  # Relative. A jump may be placed at the float on either side of it.
 _LEAST_GAP = 64 * EPSILON  # Relative, between two cuts, so that a stretch lies between them.
@@ -42,21 +42,21 @@ class Bins(NamedTuple):
         return lax.dynamic_slice_in_dim(padded, self.bins[stretch], 2)
 
 
-def turning_points(found: Survey) -> Array:
+def turning_points(found: LogOddsGrid) -> Array:
     """Between them the posterior is monotone, so a narrow peak or dip of it ends a stretch."""
     index = jnp.arange(len(found.turns))
     return jnp.where((index > 0) & (index < found.turn_count - 1), found.turns[:, 1], jnp.inf)
 
 
-def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
+def bins_of(law: LogOddsLaw, function: Function) -> tuple[LogOddsGrid, Bins, Array]:
     """With the refined survey, and whether rounding leaves some cut in doubt."""
     places = jnp.sort(jnp.where(jnp.isnan(function.places), jnp.inf, function.places))
     repeats = jnp.diff(places, prepend=-jnp.inf) <= _SAME_PLACE * jnp.abs(places)
     places = jnp.sort(jnp.where(repeats, jnp.inf, places))
-    thresholds = function.level(trial.contrast, places)
+    thresholds = function.log_odds(law.contrast, places)
     thresholds = jnp.where(places < jnp.inf, thresholds, jnp.inf)
     wanted = lax.stop_gradient(jnp.append(thresholds, jnp.inf))
-    found = trial.survey()
+    found = law.tabulate()
     room = len(found.nodes) + 2 * len(places)
 
     def merged(cuts: Array, steps: Array, more: Array, more_steps: Array) -> tuple[Array, Array]:
@@ -65,9 +65,9 @@ def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
 
     def add(i: Array, state: tuple) -> tuple:
         found, cuts, steps, first_bin, is_doubtful = state
-        found, crossings = trial.cross(found, wanted[i])
+        found, crossings = law.cross(found, wanted[i])
         more = merged(cuts, steps, crossings.cuts, jnp.where(crossings.rises, 1, -1))
-        is_doubtful |= trial.is_doubtful(found, crossings.cuts, wanted[i])
+        is_doubtful |= law.is_doubtful(found, crossings.cuts, wanted[i])
         return found, *more, first_bin + crossings.starts_above, is_doubtful
 
     # The first crossing also refines the turns, so there is one even without any place.
@@ -77,6 +77,6 @@ def bins_of(trial: Trial, function: Function) -> tuple[Survey, Bins, Array]:
 
     cuts, steps = merged(cuts, steps, turning_points(found), jnp.zeros(len(found.turns), int))
     found = found._replace(failed=found.failed | (cuts[-1] < jnp.inf))
-    cuts = cuts if trial.family.lattice else _spread_out(cuts)
+    cuts = cuts if law.family.lattice else _spread_out(cuts)
     bins = first_bin + jnp.append(0, jnp.where(cuts < jnp.inf, steps, 0).cumsum())
     return found, Bins(places, thresholds, cuts, bins), is_doubtful

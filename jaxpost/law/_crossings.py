@@ -28,7 +28,7 @@ _NEAR_THE_SECANT = np.outer([-1, 1], [3e-2, 1e-3, 1e-5, 1e-8, 1e-12]).ravel()
 _MOST_ZOOMS = 40
 
 
-class Survey(NamedTuple):
+class LogOddsGrid(NamedTuple):
     """The nodes are sorted, and padded with ∞. The level is monotone from each turn to the next."""
 
     nodes: Array
@@ -108,9 +108,9 @@ def _grid(
     return jnp.pad(nodes, (0, -len(nodes) % ROW), constant_values=jnp.inf), *reach
 
 
-def survey(
+def tabulate(
     family: AbstractFamily, level: Level, landmarks: Array, n: Array, error: float, may_ripple: bool
-) -> Survey:
+) -> LogOddsGrid:
     """`error` is that of the level beyond its rounding. Smaller wiggles are no turns.
 
     A level that `may_ripple` can turn twice at a landmark, too slightly for its neighbours to show.
@@ -141,7 +141,7 @@ def survey(
     is_constant, clearest = ~moves.any(), jnp.where(nodes < jnp.inf, noise, jnp.inf).argmin()
     turn_levels = levels[jnp.where(is_constant, clearest, places[:, 1])]
     turns = nodes[places], turn_levels, is_turn.sum() + 2
-    return Survey(nodes, levels, noise, *turns, is_constant, failed)
+    return LogOddsGrid(nodes, levels, noise, *turns, is_constant, failed)
 
 
 class _Zoom(NamedTuple):
@@ -190,12 +190,16 @@ def _zoom(
     return lax.while_loop(is_open, narrow, start)
 
 
-def cross(level: Level, found: Survey, threshold: Array, lattice: bool) -> tuple[Survey, Crossings]:
+def cross(
+    level: Level, found: LogOddsGrid, threshold: Array, lattice: bool
+) -> tuple[LogOddsGrid, Crossings]:
     """The survey with its turns refined, which another threshold can reuse, and the crossings."""
     size, threshold = len(found.nodes), lax.stop_gradient(threshold)
 
     # Turns and crossings take turns in one loop, so that the level is compiled once.
-    def work(task: Array, state: tuple[Survey, Array, Array]) -> tuple[Survey, Array, Array]:
+    def work(
+        task: Array, state: tuple[LogOddsGrid, Array, Array]
+    ) -> tuple[LogOddsGrid, Array, Array]:
         found, edges, edge_levels = state
         j, is_turn = task // 2 + 1, task % 2 == 0
         (first, last), (at_first, at_last) = (

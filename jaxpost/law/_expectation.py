@@ -9,11 +9,11 @@ from jax import lax
 
 from jaxpost.engine import EPSILON, Array
 from jaxpost.law._bins import Bins, bins_of, turning_points
-from jaxpost.law._crossings import Survey
+from jaxpost.law._crossings import LogOddsGrid
 from jaxpost.law._experiment import Case
 from jaxpost.law._function import Function
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._predictive import Weights
-from jaxpost.law._trial import Trial
 from jaxpost.numerics import Scaled, Split, log1p, slope
 
 # A bin this narrow in the level would lose more than 1e-9 of its width to the rounding of its cuts.
@@ -33,32 +33,32 @@ def _beside(place: Array, side: Array) -> Array:
 
 
 class _Summand(NamedTuple):
-    trial: Trial
+    law: LogOddsLaw
     function: Function
-    found: Survey
+    found: LogOddsGrid
     bins: Bins | None
     """None if f has no features."""
 
     def weights(self, u: Split, stretch: Array) -> Weights:
-        trial, function, found = self.trial, self.function, self.found
+        law, function, found = self.law, self.function, self.found
         doubts = 0.0
-        if trial.may_be_heavy:
+        if law.may_be_heavy:
             # Past the survey the level is out of reach, and f must have stopped changing.
             last = (found.nodes < jnp.inf).sum() - 1
             ends = found.nodes[jnp.stack([0, last])]
             outermost = found.levels[jnp.array([[0, 1], [last, last - 1]])]
-            changes = jnp.abs(jnp.diff(function.f(function.argument(trial.contrast, outermost))))
+            changes = jnp.abs(jnp.diff(function.f(function.argument(law.contrast, outermost))))
             is_below, is_beyond = u.value < ends[0], (u.value < ends[0]) | (u.value > ends[1])
             doubts = jnp.where(is_beyond, jnp.where(is_below, *changes), 0.0)
             origin = jnp.where(is_beyond, jnp.where(is_below, *ends), u.origin)
             u = Split(origin, jnp.where(is_beyond, 0.0, u.offset))
-        if trial.family.lattice:
-            values, log_errors = function.with_ties(trial, *trial.contrast.level(trial.n, u))
+        if law.family.lattice:
+            values, log_errors = function.with_ties(law, *law.contrast.log_odds(law.n, u))
         elif self.bins is None:
-            level = trial.contrast.level(trial.n, u)[0]
-            values, log_errors = function.at(trial.contrast, level)
+            log_odds = law.contrast.log_odds(law.n, u)[0]
+            values, log_errors = function.at(law.contrast, log_odds)
         else:
-            values, log_errors = _Binned(trial, function, self.bins).values(u, stretch)
+            values, log_errors = _Binned(law, function, self.bins).values(u, stretch)
         doubts = jnp.where(jnp.abs(u.value) > _LAST_DECADES, jnp.abs(values), doubts)
         return Weights(values, log_errors, doubts)
 
@@ -68,28 +68,30 @@ class _Summand(NamedTuple):
                 pairs = zip(self.weights(u, stretch), (1, -jnp.inf, 0), strict=True)
                 return Weights(*(jnp.where(is_weighted, *pair) for pair in pairs))
 
-            return self.trial.sum_between(cuts, weights, least_tolerance)
+            return self.law.sum_between(cuts, weights, least_tolerance)
 
         totals = lax.map(total, jnp.array([False, True]))
-        value = (totals[1].sum() / self.trial.checked(totals[0])).to_float()
+        value = (totals[1].sum() / self.law.checked(totals[0])).to_float()
         return jnp.where(self.found.failed, jnp.nan, value)
 
 
 class _Binned(NamedTuple):
     """A function with features, of continuous data."""
 
-    trial: Trial
+    law: LogOddsLaw
     function: Function
     bins: Bins
 
     def _width(self, stretch: Array) -> Array:
         """In the level, of the bin that a short stretch runs across; otherwise ∞."""
         low, high = self.bins.ends(stretch)
-        rest = jnp.where(self.trial.contrast.is_density, 0.0, log1p((high - low) / (1 - high)))
-        width = jnp.where(self.function.of_level, high - low, log1p((high - low) / low) + rest)
+        rest = jnp.where(self.law.contrast.is_density, 0.0, log1p((high - low) / (1 - high)))
+        width = jnp.where(
+            self.function.takes_log_odds, high - low, log1p((high - low) / low) + rest
+        )
         before, after = (self.bins.bins[jnp.maximum(stretch + i, 0)] for i in (-1, 1))
         start, stop = self.bins.cuts[stretch - 1], self.bins.cuts[stretch]
-        is_short = stop - start < _SHORT * self.trial.deviation(start)
+        is_short = stop - start < _SHORT * self.law.deviation(start)
         return jnp.where((jnp.abs(after - before) == 2) & (width > 0) & is_short, width, jnp.inf)
 
     def values(self, u: Split, stretch: Array) -> tuple[Array, Array]:
@@ -98,41 +100,41 @@ class _Binned(NamedTuple):
         Across a narrow bin the level is a straight line. So there it is read at two points farther
         out instead, for its slope, and the stretch is weighed as if it had its exact length.
         """
-        contrast, (low, high) = self.trial.contrast, self.bins.ends(stretch)
+        contrast, (low, high) = self.law.contrast, self.bins.ends(stretch)
         start, stop = self.bins.cuts[stretch - 1], self.bins.cuts[stretch]
         width = self._width(stretch)
         is_narrow, length = width < _NARROW, stop - start
         # The length of the narrowest stretches is mere rounding, and no guide to the slope.
-        step = jnp.clip(_SECANT * length / width, *self.trial.deviation(start) * _STEPS)
+        step = jnp.clip(_SECANT * length / width, *self.law.deviation(start) * _STEPS)
         sides = jnp.where(jnp.arange(len(u.value)) == 0, -step, step)
         read = Split(
             jnp.where(is_narrow, start, u.origin),
             jnp.where(is_narrow, length / 2 + sides, u.offset),
         )
-        level = contrast.level(self.trial.n, read)[0]
-        steepness = (level[1] - level[0]) / (2 * step)
+        log_odds = contrast.log_odds(self.law.n, read)[0]
+        steepness = (log_odds[1] - log_odds[0]) / (2 * step)
         share = u.minus(start) / length
         share = jnp.clip(jnp.where(steepness > 0, share, 1 - share), _RIM, 1 - _RIM)
         across = Split(jnp.where(is_narrow, low, jnp.nan), (high - low) * share)
-        x = jnp.where(is_narrow, across.value, self.function.argument(contrast, level))
+        x = jnp.where(is_narrow, across.value, self.function.argument(contrast, log_odds))
         inside = jnp.clip(x, _beside(low, 1.0), _beside(high, -1.0))
-        is_one = ~contrast.is_density & (self.function.of_level == 0) & (inside >= 1)
+        is_one = ~contrast.is_density & (self.function.takes_log_odds == 0) & (inside >= 1)
         is_moved = (is_narrow | (inside != x)) & jnp.isfinite(x) & ~is_one
         moved = jnp.where(is_moved, x + lax.stop_gradient(inside - x), jnp.nan)
         stretching = jnp.where(is_narrow, width / (jnp.abs(steepness) * length), 1.0)
-        values, log_errors = self.function.at(contrast, level, moved, across)
+        values, log_errors = self.function.at(contrast, log_odds, moved, across)
         return values * stretching, log_errors
 
     def swept(self, order: int) -> Array:
         """0, with the derivatives that come from the motion of f's jumps and kinks."""
-        trial, function, bins = self.trial, self.function, self.bins
+        law, function, bins = self.law, self.function, self.bins
 
         def add(i: Array, total: Array) -> Array:
             below, above = bins.bins[i], bins.bins[i + 1]
             index, rise = jnp.minimum(below, above), above - below
             place = lax.stop_gradient(bins.places[index])
-            u, chances = trial.swept(bins.cuts[i], bins.thresholds[index], order)
-            x = function.argument(trial.contrast, trial.contrast.level(trial.n, u)[0])
+            u, chances = law.swept(bins.cuts[i], bins.thresholds[index], order)
+            x = function.argument(law.contrast, law.contrast.log_odds(law.n, u)[0])
             sides = _beside(place, rise * jnp.array([[-1.0], [1.0]]))
             before, after = function.f(sides + (x - lax.stop_gradient(x)))
             gain = (chances.to_float() * (before - after)).sum()
@@ -159,23 +161,23 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 def expectation(case: Case, order: int) -> Array:
     """For a case whose argument is a `Function`."""
-    trial, function = Trial.of(case, ties=-1.0), case.argument
+    law, function = LogOddsLaw.of(case, ties=-1.0), case.argument
 
-    def between_features(trial: Trial) -> tuple[Array, Array]:
-        found, bins, is_doubtful = bins_of(trial, function)
+    def between_features(law: LogOddsLaw) -> tuple[Array, Array]:
+        found, bins, is_doubtful = bins_of(law, function)
         least = jnp.where((bins.places < jnp.inf).any(), _ROUGH_TOLERANCE, 0.0)
-        value = _Summand(trial, function, found, bins).mean(bins.cuts, least)
-        if order and not trial.family.lattice:
-            value += _Binned(trial, function, bins).swept(order)
+        value = _Summand(law, function, found, bins).mean(bins.cuts, least)
+        if order and not law.family.lattice:
+            value += _Binned(law, function, bins).swept(order)
         return value[None], is_doubtful
 
     if len(function.places):
-        (value,), (is_sure,) = trial.confirmed(between_features, 1)
+        (value,), (is_sure,) = law.confirmed(between_features, 1)
         value *= jnp.where(is_sure, 1.0, jnp.nan)
     else:
-        found = trial.cross(trial.survey(), jnp.array(jnp.inf))[0]
-        value = _Summand(trial, function, found, None).mean(jnp.sort(turning_points(found)), 0.0)
+        found = law.cross(law.tabulate(), jnp.array(jnp.inf))[0]
+        value = _Summand(law, function, found, None).mean(jnp.sort(turning_points(found)), 0.0)
     (at_start,), _ = function.with_ties(
-        trial, trial.contrast.prior_level[None], trial.contrast.prior_noise[None]
+        law, law.contrast.prior_log_odds[None], law.contrast.prior_noise[None]
     )
-    return jnp.where(case.n > 0, value, at_start) + trial.guard
+    return jnp.where(case.n > 0, value, at_start) + law.guard

@@ -39,7 +39,7 @@ def point_or_prior(name: str, value: Any) -> Any:
     )
 
 
-def belief_requirements(
+def point_or_prior_requirements(
     name: str, family: AbstractFamily, value: Any, may_be_improper: bool = False
 ) -> Iterator[Requirement]:
     """For a point or a prior."""
@@ -54,8 +54,8 @@ def belief_requirements(
     yield from value.suit(family)
 
 
-def accuracy_of(*beliefs: Any) -> float:
-    return max(getattr(belief, "accuracy", 1e-11) for belief in beliefs)
+def accuracy_of(*priors: Any) -> float:
+    return max(getattr(prior, "accuracy", 1e-11) for prior in priors)
 
 
 class Experiment(eqx.Module):
@@ -69,7 +69,7 @@ class Experiment(eqx.Module):
     @property
     def accuracy(self) -> float:
         """Of the level."""
-        return accuracy_of(self.prior, getattr(self.hypothesis, "belief", None))
+        return accuracy_of(self.prior, getattr(self.hypothesis, "point_or_prior", None))
 
 
 def experiment_of(family: Any, prior: Any, hypothesis: Any, truth: Any) -> tuple[Experiment, Array]:
@@ -80,10 +80,10 @@ def experiment_of(family: Any, prior: Any, hypothesis: Any, truth: Any) -> tuple
     return found, enforce(
         itertools.chain(
             found.family.requirements(),
-            belief_requirements("prior", found.family, found.prior, may_be_improper=True),
+            point_or_prior_requirements("prior", found.family, found.prior, may_be_improper=True),
             found.hypothesis.requirements(),
             found.hypothesis.suit(found.family, found.prior),
-            belief_requirements("truth", found.family, found.truth),
+            point_or_prior_requirements("truth", found.family, found.truth),
         )
     )
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxpost.engine import EPSILON, Array, Closure, broadcasting, is_traced, vector_field
 from jaxpost.law._hypotheses import Contrast
-from jaxpost.law._trial import Trial
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.numerics import Split, evaluate_near, find_features
 
 _NEARLY_SURE = 1e-3  # Within this of 1, a float has lost three digits of the complement.
@@ -30,17 +30,17 @@ class Function(eqx.Module):
     """A function of the posterior or of its level, with the places where it is rough."""
 
     f: Closure
-    of_level: Array
+    takes_log_odds: Array
     places: Array = vector_field()
 
-    def argument(self, contrast: Contrast, level: Array) -> Array:
-        return jnp.where(self.of_level, level, contrast.value(level))
+    def argument(self, contrast: Contrast, log_odds: Array) -> Array:
+        return jnp.where(self.takes_log_odds, log_odds, contrast.value(log_odds))
 
-    def level(self, contrast: Contrast, argument: Array) -> Array:
-        return jnp.where(self.of_level, argument, contrast.level_of(argument))
+    def log_odds(self, contrast: Contrast, argument: Array) -> Array:
+        return jnp.where(self.takes_log_odds, argument, contrast.log_odds_of(argument))
 
     def at(
-        self, contrast: Contrast, level: Array, moved: Array = np.nan, exact: Split | None = None
+        self, contrast: Contrast, log_odds: Array, moved: Array = np.nan, exact: Split | None = None
     ) -> tuple[Array, Array]:
         """f at a row of levels, and the log of the error that rounding its argument may bring.
 
@@ -48,9 +48,9 @@ class Function(eqx.Module):
         is not NaN, it has that argument's further digits.
         """
         is_own = jnp.isnan(moved)
-        x = jnp.where(is_own, self.argument(contrast, level), moved)
-        rest = contrast.value(-level)
-        is_rounded = is_own & ~self.of_level.astype(bool) & jnp.isfinite(level)
+        x = jnp.where(is_own, self.argument(contrast, log_odds), moved)
+        rest = contrast.value(-log_odds)
+        is_rounded = is_own & ~self.takes_log_odds.astype(bool) & jnp.isfinite(log_odds)
         is_high = is_rounded & ~contrast.is_density & (rest < _NEARLY_SURE)
         is_low = is_rounded & (x == 0)
         rounded = x - is_high * _BELOW_ONE + is_low * _ABOVE_ZERO
@@ -78,7 +78,7 @@ class Function(eqx.Module):
         # Past the least float, a pole of f is taken to go on as the same power.
         growth = jnp.log(jnp.abs(jnp.where(is_low, beside / farther, here / lifted)))
         span = np.log(_ABOVE_ZERO[2] / _TINY), np.log(_LEAST_REST[3] / _TINY)
-        depth = jnp.where(is_low | is_high, jnp.abs(level) + np.log(_TINY), 0.0)
+        depth = jnp.where(is_low | is_high, jnp.abs(log_odds) + np.log(_TINY), 0.0)
         is_growing = (depth > 0) & (growth > 0) & (growth < jnp.inf)
         log_errors = jnp.log(jnp.nan_to_num(errors, posinf=0.0))
         log_errors += jnp.where(is_growing, growth * depth / jnp.where(is_low, *span), 0.0)
@@ -87,31 +87,31 @@ class Function(eqx.Module):
         log_errors = jnp.where(is_huge, jnp.log(jnp.abs(values)), log_errors)
         return values, lax.stop_gradient(log_errors)
 
-    def with_ties(self, trial: Trial, level: Array, noise: Array) -> tuple[Array, Array]:
+    def with_ties(self, law: LogOddsLaw, log_odds: Array, noise: Array) -> tuple[Array, Array]:
         """As `at`. A level that ties with a place counts as on it, as it does in `cdf`."""
-        moved = jnp.full_like(level, jnp.nan)
+        moved = jnp.full_like(log_odds, jnp.nan)
         if len(self.places):
-            x = self.argument(trial.contrast, level)
-            thresholds = self.level(trial.contrast, self.places)
-            margins = noise[:, None] + trial.margin(thresholds)
-            is_tie = jnp.abs(level[:, None] - thresholds) < margins
+            x = self.argument(law.contrast, log_odds)
+            thresholds = self.log_odds(law.contrast, self.places)
+            margins = noise[:, None] + law.margin(thresholds)
+            is_tie = jnp.abs(log_odds[:, None] - thresholds) < margins
             on_place = x + lax.stop_gradient(self.places[is_tie.argmax(axis=1)] - x)
             moved = jnp.where(is_tie.any(axis=1), on_place, moved)
-        return self.at(trial.contrast, level, moved)
+        return self.at(law.contrast, log_odds, moved)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 @broadcasting
-def _with_further_places(f: Closure, places: Array, of_level: bool) -> Array:
+def _with_further_places(f: Closure, places: Array, takes_log_odds: bool) -> Array:
     """Those that the sum needs, though f is smooth there."""
     f, known = lax.stop_gradient((f, places))
     # The mean of 1/q may rest on data that never come, far beyond a valley. Even odds lie in it.
-    probes = np.array((0.0, -700.0, 700.0) if of_level else (0.5, 1e-300, 1 - EPSILON))
+    probes = np.array((0.0, -700.0, 700.0) if takes_log_odds else (0.5, 1e-300, 1 - EPSILON))
     sizes = jnp.abs(f(probes))
     even = jnp.where((sizes[1:] > _STEEP * jnp.fmax(sizes[0], 1)).any(), probes[0], jnp.nan)
 
     # A bump that the level's rounding would blur gets a narrow bin on each side.
-    unit = jnp.ones_like(known) if of_level else known * jnp.abs(1 - known)
+    unit = jnp.ones_like(known) if takes_log_odds else known * jnp.abs(1 - known)
     steps = jnp.stack([16 * EPSILON * jnp.abs(known), _FINE * unit, 1e5 * _FINE * unit])
     values = f(known + np.array([[[-1]], [[1]]]) * steps)
     changes = jnp.abs(values[:, 1] - values[:, 0]).min(axis=0)

@@ -25,7 +25,7 @@ from jaxpost.engine import (
     vector_field,
 )
 from jaxpost.families import AbstractCountFamily, AbstractFamily
-from jaxpost.law._flat import between_normals, is_normal, rounding_of_atoms, small_log_mean
+from jaxpost.law._nearly_flat import between_normals, is_normal, rounding_of_atoms, small_log_mean
 from jaxpost.law._predictive import as_measure, guard_edges
 from jaxpost.numerics import Scaled, Split, log1p
 from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
@@ -53,46 +53,49 @@ class Contrast(NamedTuple):
     may_ripple: bool = False
     """Whether the level can have a slight, narrow bump on a slope."""
 
-    def level(self, n: Array, u: Split) -> tuple[Array, Array]:
+    def log_odds(self, n: Array, u: Split) -> tuple[Array, Array]:
         """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
         likelihood = self.family.likelihood_near_peak(n, u, self.landmarks)
         first, second = logs = [x.to_log() for x in self.marginals(likelihood)]
-        level, noise = jnp.where(first == -jnp.inf, first, first - second), _rounding(*logs)
+        log_odds, noise = jnp.where(first == -jnp.inf, first, first - second), _rounding(*logs)
         if all(slab.keeps_small_logs for side in self.sides for slab in side.slabs):
             (up, size), (down, other) = (small_log_mean(x, likelihood) for x in self.sides)
             is_flat = size + other < _SMALL
-            level = jnp.where(is_flat, self.prior_level + (up - down), level)
+            log_odds = jnp.where(is_flat, self.prior_log_odds + (up - down), log_odds)
             # Equal masses have equal logs, whatever the rounding.
-            at_start = jnp.where(self.prior_level == 0, 0.0, self.prior_noise)
+            at_start = jnp.where(self.prior_log_odds == 0, 0.0, self.prior_noise)
             noise = jnp.where(is_flat, at_start + 8 * EPSILON * (size + other), noise)
         if all(map(is_normal, self.sides)):
             normals: list[Any] = [side.slabs[0] for side in self.sides]
             direct, size = between_normals(normals[0].prior, normals[1].prior, likelihood)
             is_finer = 8 * EPSILON * size < noise
-            level, noise = jnp.where(is_finer, direct, level), jnp.fmin(8 * EPSILON * size, noise)
+            log_odds, noise = (
+                jnp.where(is_finer, direct, log_odds),
+                jnp.fmin(8 * EPSILON * size, noise),
+            )
         if isinstance(self.family, AbstractCountFamily):
             for side, log in lax.stop_gradient(list(zip(self.sides, logs, strict=True))):
                 noise += rounding_of_atoms(self.family, side, log, likelihood, n, u)
-        return level, lax.stop_gradient(noise)
+        return log_odds, lax.stop_gradient(noise)
 
     @property
     def prior_noise(self) -> Array:
         return _rounding(*(x.to_log() for x in self.masses))
 
     @property
-    def prior_level(self) -> Array:
+    def prior_log_odds(self) -> Array:
         first, second = (x.to_log() for x in self.masses)
         return jnp.where(first == -jnp.inf, first, first - second)
 
-    def value(self, level: Array) -> Array:
+    def value(self, log_odds: Array) -> Array:
         """The posterior probability or density."""
-        density = jnp.exp(jnp.where(self.is_density, level, 0.0))
+        density = jnp.exp(jnp.where(self.is_density, log_odds, 0.0))
         # Selecting keeps the NaN slope of an infinite level out of a sure posterior.
-        sure = jnp.where(level > 0, jnp.where(self.is_density, jnp.inf, 1.0), 0.0)
-        value = jnp.where(self.is_density, density, jax.nn.sigmoid(level))
-        return jnp.where(jnp.isinf(level), sure, value)
+        sure = jnp.where(log_odds > 0, jnp.where(self.is_density, jnp.inf, 1.0), 0.0)
+        value = jnp.where(self.is_density, density, jax.nn.sigmoid(log_odds))
+        return jnp.where(jnp.isinf(log_odds), sure, value)
 
-    def level_of(self, value: Array) -> Array:
+    def log_odds_of(self, value: Array) -> Array:
         rest = jnp.where(self.is_density, 0.0, jnp.log1p(-jnp.minimum(value, 1.0)))
         is_even = ~self.is_density & (jnp.abs(value - 0.5) < _SMALL)
         near_even = log1p((2 * value - 1) / (1 - value))
@@ -129,16 +132,18 @@ class AbstractHypothesis(AbstractValidated):
 class Rival(AbstractHypothesis):
     """A point or a prior, held against another."""
 
-    belief: Any
+    point_or_prior: Any
 
     def contrast(self, family: AbstractFamily, prior: Any) -> Contrast:
-        beliefs = self.belief, prior
-        contrast = _between(family, *(as_measure(family, belief) for belief in beliefs))
+        rivals = self.point_or_prior, prior
+        contrast = _between(
+            family, *(as_measure(family, point_or_prior) for point_or_prior in rivals)
+        )
         # The level turns no more often than the ratio of the two priors does. So it turns once
         # against a point, and seldom between two of the library's own densities.
         sizes = [len(side.atoms) + len(side.slabs) for side in contrast.sides]
         has_point = any(len(x.atoms) == 1 and not x.slabs for x in contrast.sides)
-        is_plain = max(sizes) == 1 and all(getattr(x, "is_named", True) for x in beliefs)
+        is_plain = max(sizes) == 1 and all(getattr(x, "is_named", True) for x in rivals)
         return contrast._replace(may_ripple=not (has_point or is_plain))
 
 

@@ -56,7 +56,7 @@ def _values(data: Totals, _: int) -> Array:
         n, Split(family.summary(data.total, n)), contrast.landmarks
     )
     first, second = (x.to_log() for x in contrast.marginals(likelihood))
-    level = jnp.where(data.n > 0, first - second, contrast.prior_level)
+    level = jnp.where(data.n > 0, first - second, contrast.prior_log_odds)
     error = EPSILON * jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
     spread = contrast.value(level + error) - contrast.value(level - error)
     is_lost = spread > _MOST_ROUNDING * contrast.value(level)

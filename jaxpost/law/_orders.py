@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from jaxpost.law._finite_law import FiniteLaw
 from jaxpost.law._pooling import Pooled, pool
 from jaxpost.law._posterior_law import PosteriorLaw
-from jaxpost.law._table import FiniteLaw
 
 Law: TypeAlias = PosteriorLaw | FiniteLaw
 

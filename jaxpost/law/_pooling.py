@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxpost.engine import EPSILON, Array, cellwise, is_traced
 from jaxpost.law._experiment import Case, accuracy_of
+from jaxpost.law._finite_law import FiniteLaw
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._posterior_law import PosteriorLaw
 from jaxpost.law._predictive import ANY_THETA, predictive
-from jaxpost.law._table import FiniteLaw
-from jaxpost.law._trial import Trial
 from jaxpost.numerics import Split
 
 FLOOR = 1e-100
@@ -65,18 +65,20 @@ class Pooled(NamedTuple):
 
 def _chunk(case: Case, _: int) -> Array:
     """For a run of counts: the level, its error, their chances, and whether it is of a density."""
-    trial = Trial.of(case, ties=0.0)
-    contrast, k = trial.contrast, case.argument + np.arange(_CHUNK)
-    last = jnp.where(case.n > 0, trial.family.statistic(ANY_THETA, trial.n).high, 0.0)
+    odds_law = LogOddsLaw.of(case, ties=0.0)
+    contrast, k = odds_law.contrast, case.argument + np.arange(_CHUNK)
+    last = jnp.where(case.n > 0, odds_law.family.statistic(ANY_THETA, odds_law.n).high, 0.0)
     u = jnp.minimum(k, last)
-    level, noise = contrast.level(trial.n, Split(u))
-    level = jnp.where(case.n > 0, level, contrast.prior_level)
-    error = jnp.where(case.n > 0, noise + trial.error, contrast.prior_noise)
+    log_odds, noise = contrast.log_odds(odds_law.n, Split(u))
+    log_odds = jnp.where(case.n > 0, log_odds, contrast.prior_log_odds)
+    error = jnp.where(case.n > 0, noise + odds_law.error, contrast.prior_noise)
     chances = jnp.where(
-        case.n > 0, predictive(trial.family, trial.truth, trial.n, Split(u)).to_float(), 1.0
+        case.n > 0,
+        predictive(odds_law.family, odds_law.truth, odds_law.n, Split(u)).to_float(),
+        1.0,
     )
     is_density = jnp.full(_CHUNK, 1.0) * contrast.is_density
-    return jnp.stack([level, error, chances * (k <= last), is_density])
+    return jnp.stack([log_odds, error, chances * (k <= last), is_density])
 
 
 def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:

@@ -38,32 +38,32 @@ from jaxpost.law._experiment import (
 )
 from jaxpost.law._function import Function, features_of
 from jaxpost.law._hypotheses import Point
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._quantile import quantile
-from jaxpost.law._trial import Trial
 from jaxpost.numerics import are_too_many
 from jaxpost.priors import AbstractPrior
 
 
 def _tails(case: Case, order: int) -> Array:
     """P(posterior ≤ q) and P(posterior > q)."""
-    trial, q = Trial.of(case, ties=-1.0), case.argument
-    contrast = trial.contrast
+    law, q = LogOddsLaw.of(case, ties=-1.0), case.argument
+    contrast = law.contrast
     # A float stands for all that round to it, which near 1 spans a wide range of log odds.
-    coarse = contrast.level_of(q) + lax.stop_gradient(
+    coarse = contrast.log_odds_of(q) + lax.stop_gradient(
         jnp.where(contrast.is_density | (q >= 1), 0.0, -jnp.log1p(-(2.0**-54) / (1 - q)))
     )
-    threshold = coarse if trial.family.lattice else contrast.level_of(q)
-    is_above = (contrast.prior_level > trial.eased(coarse, contrast.prior_noise)) | (q < 0)
+    threshold = coarse if law.family.lattice else contrast.log_odds_of(q)
+    is_above = (contrast.prior_log_odds > law.eased(coarse, contrast.prior_noise)) | (q < 0)
 
-    def tails(trial: Trial) -> tuple[Array, Array]:
-        found, crossings = trial.cross(trial.survey(), threshold)
-        values = trial.chances(crossings, threshold, order).to_float()
+    def tails(law: LogOddsLaw) -> tuple[Array, Array]:
+        found, crossings = law.cross(law.tabulate(), threshold)
+        values = law.chances(crossings, threshold, order).to_float()
         values = jnp.where((case.n > 0) & (q >= 0), values, jnp.stack([~is_above, is_above]))
-        is_doubtful = trial.is_doubtful(found, crossings.cuts, threshold)
+        is_doubtful = law.is_doubtful(found, crossings.cuts, threshold)
         return jnp.where(found.failed, jnp.nan, jnp.minimum(values, 1.0)), is_doubtful
 
-    values, is_sure = trial.confirmed(tails, 2)
-    return values * jnp.where(is_sure, 1.0, jnp.nan) + trial.guard
+    values, is_sure = law.confirmed(tails, 2)
+    return values * jnp.where(is_sure, 1.0, jnp.nan) + law.guard
 
 
 class PosteriorLaw(eqx.Module):

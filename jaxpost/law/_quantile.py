@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.law._crossings import Crossings, Survey
+from jaxpost.law._crossings import Crossings, LogOddsGrid
 from jaxpost.law._experiment import Case
-from jaxpost.law._trial import Trial
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.numerics import polished
 
 _LOG_RANGE = 750.0  # Beyond this a posterior rounds to 0 or to its limit.
@@ -20,7 +20,7 @@ _PRECISION = 1e-12
 class _Bracket(NamedTuple):
     """The log odds of the cdf, less those wanted, fall short below `levels[0]` and not at `[1]`."""
 
-    survey: Survey
+    grid: LogOddsGrid
     levels: Array
     gaps: Array
     place: Array
@@ -30,14 +30,14 @@ class _Bracket(NamedTuple):
 
 
 def quantile(case: Case, order: int) -> Array:
-    trial, p = Trial.of(case, ties=-1.0), case.argument
-    lattice, wanted = trial.family.lattice, jnp.log(p) - jnp.log1p(-p)
+    law, p = LogOddsLaw.of(case, ties=-1.0), case.argument
+    lattice, wanted = law.family.lattice, jnp.log(p) - jnp.log1p(-p)
     # On a lattice the cdf may equal p exactly. Near 1, p itself is coarse.
-    slack = lattice * (100 * trial.tolerance + jnp.where(p < 1, 2e-16 / (1 - p), 0.0))
+    slack = lattice * (100 * law.tolerance + jnp.where(p < 1, 2e-16 / (1 - p), 0.0))
 
-    def gap(found: Survey, level: Array, order: int) -> tuple[Array, Survey, Crossings]:
-        found, crossings = trial.cross(found, level)
-        below, above = trial.chances(crossings, level, order).to_log()
+    def gap(found: LogOddsGrid, level: Array, order: int) -> tuple[Array, LogOddsGrid, Crossings]:
+        found, crossings = law.cross(found, level)
+        below, above = law.chances(crossings, level, order).to_log()
         value = jnp.where(jnp.isinf(below - above), below - above, below - above - wanted + slack)
         return value, found, crossings
 
@@ -45,7 +45,7 @@ def quantile(case: Case, order: int) -> Array:
         low, high = bracket.levels
         is_wide = high - low > (0.0 if lattice else _PRECISION)
         is_visible = (high > -_LOG_RANGE) & (
-            low < jnp.where(trial.contrast.is_density, _LOG_RANGE, _SURE)
+            low < jnp.where(law.contrast.is_density, _LOG_RANGE, _SURE)
         )
         return (is_wide & is_visible & (bracket.rounds < _MOST_ROUNDS)) | (bracket.rounds == 0)
 
@@ -57,7 +57,7 @@ def quantile(case: Case, order: int) -> Array:
         halfway = jnp.sinh((jnp.arcsinh(low) + jnp.arcsinh(high)) / 2)
         level = jnp.where(is_secant, low + share * (high - low), halfway)
         level = jnp.where((level > low) & (level < high), level, low)
-        value, found, crossings = gap(bracket.survey, level, 0)
+        value, found, crossings = gap(bracket.grid, level, 0)
         value, side = lax.stop_gradient(value), (value >= 0).astype(int)
 
         # The cdf is level between the values that the level takes, so the bracket jumps to those.
@@ -78,16 +78,16 @@ def quantile(case: Case, order: int) -> Array:
 
     endless = jnp.array([-jnp.inf, jnp.inf])
     start = _Bracket(
-        trial.survey(), endless, endless, jnp.array(jnp.nan), jnp.array(-1), jnp.array(0)
+        law.tabulate(), endless, endless, jnp.array(jnp.nan), jnp.array(-1), jnp.array(0)
     )
     end = lax.while_loop(is_open, narrow, start)
     level = end.levels[1]
     if order:
         if lattice:
-            moved = trial.level(end.place[None])[0]
+            moved = law.log_odds(end.place[None])[0]
         else:
-            moved = polished(lambda x: gap(end.survey, x, order)[0], level, order)
+            moved = polished(lambda x: gap(end.grid, x, order)[0], level, order)
         level = jnp.where(jnp.isinf(level), level, moved)
-    level = jnp.where(end.survey.failed | (end.rounds == _MOST_ROUNDS), jnp.nan, level)
-    contrast = trial.contrast
-    return contrast.value(jnp.where(case.n > 0, level, contrast.prior_level)) + trial.guard
+    level = jnp.where(end.grid.failed | (end.rounds == _MOST_ROUNDS), jnp.nan, level)
+    contrast = law.contrast
+    return contrast.value(jnp.where(case.n > 0, level, contrast.prior_log_odds)) + law.guard

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxpost import law
+from jaxpost import design, law
 from jaxpost.engine import ArrayLike, as_real
 from jaxpost.expectation import as_n_max
 from jaxpost.families import AbstractFamily, AbstractTrials
@@ -94,7 +94,7 @@ def power(
         last * getattr(family, "trials", 1) <= 2000
     )
     sizes = _some_sizes(1, last, last if is_cheap else _POWER_SIZES)
-    chances = law.evidence_probability(family, hypothesis, alternative, truth, sizes, factor)
+    chances = design.evidence_probability(family, hypothesis, alternative, truth, sizes, factor)
     _one(chances.shape[:-1])
     ax = ax or new_axes()
     ax.plot(sizes, chances, **(dots_for(sizes) | line))

@@ -16,9 +16,8 @@ from jaxpost.engine import (
     with_trailing_axes,
 )
 from jaxpost.families import Bernoulli
-from jaxpost.law._predictive import as_measure, predictive
 from jaxpost.numerics import Split
-from jaxpost.priors import Beta, Truncated
+from jaxpost.priors import AbstractScalarPrior, Beta, Truncated
 
 # The rows are raised by this, to use the half of the range of floats that lies above 1.
 LOG_LIFT = 690.0
@@ -40,8 +39,14 @@ class _Row(eqx.Module):
 
 
 def _chunk(row: _Row, _: int) -> Array:
-    k, measure = row.first + np.arange(_CHUNK), as_measure(Bernoulli(), row.belief)
-    chances = predictive(Bernoulli(), measure, row.trials, Split(jnp.minimum(k, row.trials)))
+    k, coin, prior = row.first + np.arange(_CHUNK), Bernoulli(), row.belief
+    u = Split(jnp.minimum(k, row.trials))
+    if isinstance(prior, AbstractScalarPrior):
+        likelihood = coin.likelihood_near_peak(row.trials, u)
+        joint = prior.measure(coin).joint(likelihood).sum()
+        chances = coin.probability(likelihood.pivot, row.trials, u) * joint
+    else:
+        chances = coin.probability(prior, row.trials, u)
     return jnp.where(k <= row.trials, chances.relative_to(-LOG_LIFT), 0.0)
 
 

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxpost.design import _from_table
+from jaxpost.design._design import MOST_CUTS, Design
 from jaxpost.engine import (
     ArrayLike,
     as_sizes,
@@ -19,8 +21,6 @@ from jaxpost.engine import (
     without_slope,
 )
 from jaxpost.families import AbstractFamily, Normal
-from jaxpost.law import _triangle
-from jaxpost.law._design import MOST_CUTS, Design
 from jaxpost.law._experiment import MAX_N, refuse_failures
 from jaxpost.law._predictive import ANY_THETA
 
@@ -32,17 +32,17 @@ def probabilities(
 ) -> np.ndarray:
     """For concrete designs at some flat indices, at distinct n that rise.
 
-    The first axis holds the probability and, with `has_floors`, `Outlook.floor`.
+    The first axis holds the probability and, with `has_floors`, `OperatingCharacteristics.floor`.
     """
     out = np.full((len(chosen), 1 + has_floors, len(n)), np.nan)
-    is_tuned = (n >= 1) & (n <= _triangle.largest_n(design))
+    is_tuned = (n >= 1) & (n <= _from_table.largest_n(design))
     if is_tuned.any():
-        out[..., is_tuned] = _triangle.probabilities(design, chosen, n[is_tuned], has_floors)
+        out[..., is_tuned] = _from_table.probabilities(design, chosen, n[is_tuned], has_floors)
     out = out.swapaxes(0, 1)
     out[..., n == 0] = np.broadcast_to(design.factor, design.shape).flat[chosen][:, None] <= 1
     if (left := np.isnan(out[0])).any():
         rows, columns = np.nonzero(left)
-        found = gathered(design, chosen[rows]).outlook(n[columns])
+        found = gathered(design, chosen[rows]).characteristics(n[columns])
         out[:, left] = (found.probability, found.floor)[: len(out)]
     return out
 
@@ -81,7 +81,9 @@ def evidence_probability(
     valid = per_problem(enforce(design.requirements()), n)
     valid = valid & enforce([family.size_requirement(n, 0, MAX_N)])
     if is_traced(design, n):
-        values = with_trailing_axes(design, n.ndim).outlook(without_slope("n", n)).probability
+        values = (
+            with_trailing_axes(design, n.ndim).characteristics(without_slope("n", n)).probability
+        )
     else:
         sizes, places = np.unique(n, return_inverse=True)
         values = probabilities(design, np.arange(math.prod(shape)), sizes)[0]
@@ -96,12 +98,12 @@ def region(design: Design, index: int, n: float) -> Region:
     """For one concrete design."""
     one = gathered(design, np.array(index))
     family, is_enough = one.experiment.family, None
-    if n <= _triangle.largest_n(design):
-        is_enough = _triangle.enough_counts(design, index, int(n))
+    if n <= _from_table.largest_n(design):
+        is_enough = _from_table.enough_counts(design, index, int(n))
     if is_enough is not None:
         starts_enough, cuts = is_enough[0], np.flatnonzero(np.diff(is_enough)) + 1.0
     else:
-        found = one.outlook(np.array(float(n)))
+        found = one.characteristics(np.array(float(n)))
         enforce([refuse_failures(found.probability, "the evidence")])
         starts_enough, cuts = found.starts_enough, found.cuts[found.cuts < np.inf]
         if len(cuts) == MOST_CUTS:

@@ -6,6 +6,19 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxpost.design import _from_table
+from jaxpost.design._design import Design
+from jaxpost.design._evidence import probabilities, region
+from jaxpost.design._search import (
+    DEFAULT_N_MAX,
+    NONE,
+    Goal,
+    Progress,
+    after_run,
+    search,
+    some,
+    update,
+)
 from jaxpost.engine import (
     Array,
     ArrayLike,
@@ -18,11 +31,7 @@ from jaxpost.engine import (
     whole,
 )
 from jaxpost.families import AbstractFamily
-from jaxpost.law import _triangle
-from jaxpost.law._design import Design
-from jaxpost.law._evidence import probabilities, region
 from jaxpost.law._experiment import refuse_failures
-from jaxpost.law._search import DEFAULT_N_MAX, NONE, Goal, Progress, after_run, search, some, update
 
 _MAX_N_MAX = 5 * 10**8
 _MAX_LOOKAHEAD = 1000
@@ -149,7 +158,7 @@ def sample_size(
     progress = Progress.at(goal.n_min, without_data=design.factor.ravel() <= 1)
     progress = progress._replace(best=xp.where(valid, progress.best, np.nan))
     exact_to = 0
-    if xp is np and (exact_to := _triangle.largest_n(design)):
+    if xp is np and (exact_to := _from_table.largest_n(design)):
         progress = _read_every_size(progress, design, goal, exact_to)
     found = search(progress, design, goal, exact_to)
     valid = valid & enforce([refuse_failures(found.best.reshape(shape), "the probability")]).ravel()

@@ -24,12 +24,12 @@ from jaxpost.law._experiment import (
     Case,
     Experiment,
     as_family,
-    belief_requirements,
     point_or_prior,
+    point_or_prior_requirements,
 )
 from jaxpost.law._hypotheses import Rival
+from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._predictive import as_measure
-from jaxpost.law._trial import Trial
 
 MOST_CUTS = 16
 _ROUNDING = 1e-15  # Of the log of a ratio of densities.
@@ -37,7 +37,7 @@ _REMOTE = 30.0  # A density this far below its top, in logs, says nothing of how
 _SPREADS, _EVEN = (-3.0, -1.0, 0.0, 1.0, 3.0), np.linspace(0, 1, 65)
 
 
-class Outlook(NamedTuple):
+class OperatingCharacteristics(NamedTuple):
     """What a design gives at one n."""
 
     probability: Array
@@ -57,8 +57,8 @@ def _extreme(case: Case, _: int = 0) -> Array:
     """
     experiment = case.experiment
     assert isinstance(experiment.hypothesis, Rival)
-    family, beliefs = experiment.family, (experiment.hypothesis.belief, experiment.prior)
-    rivals = [as_measure(family, belief) for belief in lax.stop_gradient(beliefs)]
+    family, priors = experiment.family, (experiment.hypothesis.point_or_prior, experiment.prior)
+    rivals = [as_measure(family, prior) for prior in lax.stop_gradient(priors)]
     atoms = jnp.hstack([x.atoms for x in rivals])
     marks = jnp.sort(
         jnp.hstack([*(x.landmarks(_SPREADS) for x in rivals), family.space.spread(_EVEN)])
@@ -86,23 +86,23 @@ def _extreme(case: Case, _: int = 0) -> Array:
     return (1.0 * is_top - is_bottom) * family.space.interior.contains(atoms).all()
 
 
-def _outlook(case: Case, order: int) -> Array:
-    trial, threshold = Trial.of(case, ties=1.0), jnp.log(case.argument)
+def _characteristics(case: Case, order: int) -> Array:
+    law, threshold = LogOddsLaw.of(case, ties=1.0), jnp.log(case.argument)
     extreme = lax.stop_gradient(_extreme(case))
     threshold = jnp.where(extreme == 0, threshold, extreme * jnp.inf)
 
-    def fields(trial: Trial) -> tuple[Array, Array]:
-        found, crossings = trial.cross(trial.survey(), threshold)
-        chance = jnp.minimum(trial.chances(crossings, threshold, order).to_float()[1], 1.0)
+    def fields(law: LogOddsLaw) -> tuple[Array, Array]:
+        found, crossings = law.cross(law.tabulate(), threshold)
+        chance = jnp.minimum(law.chances(crossings, threshold, order).to_float()[1], 1.0)
         chance = jnp.where(case.n > 0, chance, case.argument <= 1)
-        outer, inner = trial.fringes(found, crossings)
-        cuts = trial.family.uncentred(crossings.cuts[:MOST_CUTS])
+        outer, inner = law.fringes(found, crossings)
+        cuts = law.family.uncentred(crossings.cuts[:MOST_CUTS])
         values = jnp.hstack([chance, outer, chance - inner, crossings.starts_above, cuts])
-        is_doubtful = trial.is_doubtful(found, crossings.cuts, threshold)
+        is_doubtful = law.is_doubtful(found, crossings.cuts, threshold)
         return jnp.where(found.failed, jnp.nan, values), is_doubtful
 
-    values, is_sure = trial.confirmed(fields, 4 + MOST_CUTS)
-    return values.at[0].add(trial.guard) * jnp.where(is_sure[0], 1.0, jnp.nan)
+    values, is_sure = law.confirmed(fields, 4 + MOST_CUTS)
+    return values.at[0].add(law.guard) * jnp.where(is_sure[0], 1.0, jnp.nan)
 
 
 class Design(eqx.Module):
@@ -126,11 +126,11 @@ class Design(eqx.Module):
         return broadcast_batch_shapes(self)
 
     @property
-    def beliefs(self) -> tuple[Any, Any, Any]:
+    def priors(self) -> tuple[Any, Any, Any]:
         """The hypothesis, the alternative and the truth."""
         experiment = self.experiment
         assert isinstance(experiment.hypothesis, Rival)
-        return experiment.hypothesis.belief, experiment.prior, experiment.truth
+        return experiment.hypothesis.point_or_prior, experiment.prior, experiment.truth
 
     @property
     def eased_factor(self) -> Array:
@@ -143,8 +143,8 @@ class Design(eqx.Module):
     def requirements(self) -> Iterator[Requirement]:
         family = self.experiment.family
         yield from family.requirements()
-        for name, belief in zip(("hypothesis", "alternative", "truth"), self.beliefs, strict=True):
-            yield from belief_requirements(name, family, belief)
+        for name, prior in zip(("hypothesis", "alternative", "truth"), self.priors, strict=True):
+            yield from point_or_prior_requirements(name, family, prior)
         yield positive("factor", self.factor)
 
     def is_out_of_reach(self) -> Array:
@@ -152,8 +152,8 @@ class Design(eqx.Module):
         rivals = dataclasses.replace(self.experiment, truth=np.zeros(()))
         return cellwise(_extreme)(Case(rivals, np.zeros(()), self.factor)) > 0
 
-    def outlook(self, n: Array) -> Outlook:
+    def characteristics(self, n: Array) -> OperatingCharacteristics:
         """By the general method, for n that broadcast against the designs."""
-        values = cellwise(_outlook, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
+        values = cellwise(_characteristics, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
         probability, fringe, floor, starts_enough = (values[..., i] for i in range(4))
-        return Outlook(probability, fringe, floor, starts_enough, values[..., 4:])
+        return OperatingCharacteristics(probability, fringe, floor, starts_enough, values[..., 4:])

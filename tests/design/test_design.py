@@ -15,7 +15,7 @@ from scipy import special, stats
 import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost.files import build_family, build_problem
-from jaxpost.law import _rows
+from jaxpost.inference import _marginal_table as _rows
 
 COIN, UNIFORM = families.Bernoulli(), priors.Beta(1, 1)
 # At these n the power is 4/5 exactly. The published answers start after them.

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
+from jaxpost.design._design import Design
 from jaxpost.engine import (
     Array,
     broadcast_batch_shapes,
@@ -25,8 +26,7 @@ from jaxpost.engine import (
     write_blocks,
 )
 from jaxpost.families import AbstractTrials
-from jaxpost.law._design import Design
-from jaxpost.law._rows import LIFT, distinct, is_costly, least_reliable, rows
+from jaxpost.inference._marginal_table import LIFT, distinct, is_costly, least_reliable, rows
 
 _WIDTHS = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
 _PAGE = 2**24  # Of designs times trials.
@@ -44,7 +44,7 @@ def _decisions(hypothesis: Array, alternative: Array, factor: Array, least: floa
 
 
 def _without_rim(decisions: Array, hypothesis: Array, alternative: Array, t: Array) -> Array:
-    """The decisions without the counts that are only just enough, as `Trial.fringes` has them."""
+    """The decisions without the counts that are only just enough."""
     ends = jnp.stack([0, 1, t - 1, t])
     first, second, last_but_one, last = hypothesis[ends] / alternative[ends]
     k, padded = jnp.arange(len(decisions))[:, None], jnp.pad(decisions, ((1, 1), (0, 0)))
@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
     is_crossed: bool
     """Whether each rule of decision meets every truth, or its own alone."""
     has_floors: bool
-    """Whether each probability is followed by `Outlook.floor`."""
+    """Whether each probability is followed by `OperatingCharacteristics.floor`."""
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -102,7 +102,7 @@ def _tile(plan: _Plan, rows: Any, factor: Array, least: float, sizes: np.ndarray
 
 
 def _least(design: Design) -> float:
-    return max(map(least_reliable, design.beliefs[:2]))
+    return max(map(least_reliable, design.priors[:2]))
 
 
 def _factors(design: Design, chosen: np.ndarray, tops: np.ndarray) -> np.ndarray:
@@ -124,8 +124,8 @@ def _is_flat(ratios: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.nd
 
 def _descent(design: Design, chosen: np.ndarray, sizes: np.ndarray, has_floors: bool) -> np.ndarray:
     """For rising numbers of trials, from one row at the last."""
-    beliefs, places = zip(*(distinct(x, design.shape, chosen) for x in design.beliefs), strict=True)
-    tables = [rows(belief, sizes[-1]) for belief in beliefs]
+    priors, places = zip(*(distinct(x, design.shape, chosen) for x in design.priors), strict=True)
+    tables = [rows(prior, sizes[-1]) for prior in priors]
     pair = places[0] * len(tables[1]) + places[1]
     _, firsts, shared = np.unique(pair, return_index=True, return_inverse=True)
     ratios = tables[0][places[0][firsts]] / tables[1][places[1][firsts]]
@@ -181,7 +181,7 @@ def probabilities(
 ) -> np.ndarray:
     """(designs, curves, n), at some flat indices and rising n from 1 on. It declines with NaN."""
     sizes, out = n.astype(int) * _trials(design), np.empty((len(chosen), 1 + has_floors, len(n)))
-    is_gap = (np.diff(sizes) > _FRESH_ROW) & (not any(map(is_costly, design.beliefs)))
+    is_gap = (np.diff(sizes) > _FRESH_ROW) & (not any(map(is_costly, design.priors)))
     with core.eval_context(), np.errstate(all="ignore"):
         for run in np.split(np.arange(len(n)), np.flatnonzero(is_gap) + 1):
             page, columns = _PAGE // sizes[run[-1]], slice(run[0], run[-1] + 1)
@@ -193,9 +193,9 @@ def probabilities(
 
 def enough_counts(design: Design, index: int, n: int) -> np.ndarray | None:
     """For one design, whether each count gives enough evidence; None if rows cannot tell."""
-    beliefs = (distinct(x, design.shape, np.array([index]))[0] for x in design.beliefs[:2])
+    priors = (distinct(x, design.shape, np.array([index]))[0] for x in design.priors[:2])
     with np.errstate(all="ignore"):
-        hypothesis, alternative = (rows(x, n * _trials(design))[0] for x in beliefs)
+        hypothesis, alternative = (rows(x, n * _trials(design))[0] for x in priors)
         ratios = (hypothesis / alternative)[None]
         factor = _factors(design, np.array([index]), np.fmax.reduce(ratios, axis=1))
         is_flat = _is_flat(ratios, np.zeros(1, int), factor)[0]

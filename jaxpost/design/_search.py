@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxpost.design._design import Design, OperatingCharacteristics
 from jaxpost.engine import Array, gathered, namespace, with_trailing_axes
-from jaxpost.law._design import Design, Outlook
 
 NONE = -1.0
 DEFAULT_N_MAX = 10**8
@@ -156,18 +156,20 @@ def _ceilings(chances: Array, envelope: Array, cuts: Array) -> Array:
     return xp.where(is_one_tooth, between(chances), between(envelope))
 
 
-def _outlook(design: Design, start: Array, stride: Array, last: Array) -> tuple[Array, Outlook]:
+def _characteristics(
+    design: Design, start: Array, stride: Array, last: Array
+) -> tuple[Array, OperatingCharacteristics]:
     """A window of sizes. One that skips some stops at `last`."""
     xp = namespace(design, last, start)
     sizes = start[:, None] + stride[:, None] * _WINDOW
     sizes = xp.minimum(sizes, xp.where(stride > 1, last, np.inf)[:, None])
-    return sizes, with_trailing_axes(design, 1).outlook(sizes)
+    return sizes, with_trailing_axes(design, 1).characteristics(sizes)
 
 
 def _advance(progress: Progress, design: Design, goal: Goal) -> Progress:
     xp, stride, in_run = namespace(progress, design, goal), progress.stride, progress.run > 0
     last = xp.where(in_run, goal.horizon, goal.n_max + 1)
-    sizes, found = _outlook(design, progress.start, stride, last)
+    sizes, found = _characteristics(design, progress.start, stride, last)
     chances = found.probability
     may_reach = _ceilings(chances, chances + found.fringe, found.cuts) >= goal.bar
     may_miss = -_ceilings(-chances, -found.floor, found.cuts) < goal.bar
@@ -199,7 +201,7 @@ def _climb(progress: Progress, design: Design, goal: Goal) -> Progress:
     xp = namespace(progress, design, goal)
     stride = xp.ceil(progress.stride / 7)
     start = xp.maximum(progress.best_n - 7 * stride, goal.n_min)
-    sizes, found = _outlook(design, start, stride, goal.n_max + 1)
+    sizes, found = _characteristics(design, start, stride, goal.n_max + 1)
     noted = _noted(progress, goal, sizes, found.probability)
     return noted._replace(stride=xp.where(stride > 1, stride, 0.0))
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxpost.engine import EPSILON, Array, is_traced
 from jaxpost.families import AbstractFamily
 from jaxpost.law._centring import centred_for
-from jaxpost.law._crossings import Crossings, Survey, cross, survey
+from jaxpost.law._crossings import Crossings, LogOddsGrid, cross, tabulate
 from jaxpost.law._experiment import Case, accuracy_of
 from jaxpost.law._hypotheses import Contrast
 from jaxpost.law._predictive import Weigh, as_measure, guard_edges, predictive, sum_between
@@ -27,7 +27,7 @@ _CROWDED = 0.01  # The share of a step between counts beyond which a tie may wel
 _NEIGHBOURS = np.arange(-4, 4)
 
 
-class Trial(NamedTuple):
+class LogOddsLaw(NamedTuple):
     """One case, ready to be computed. At n = 0 it stands in n = 1, and callers select."""
 
     contrast: Contrast
@@ -41,13 +41,13 @@ class Trial(NamedTuple):
     """Whether every doubt that rounding leaves is decided against `ties`."""
 
     @staticmethod
-    def of(case: Case, ties: float) -> "Trial":
+    def of(case: Case, ties: float) -> "LogOddsLaw":
         experiment = case.experiment
         family, truth = experiment.family, experiment.truth
         measure = as_measure(family, truth)
         contrast = centred_for(experiment.hypothesis.contrast(family, experiment.prior), measure)
         accuracies = experiment.accuracy, accuracy_of(truth) / 10
-        return Trial(contrast, measure, nonzero(case.n), *accuracies, ties)
+        return LogOddsLaw(contrast, measure, nonzero(case.n), *accuracies, ties)
 
     @property
     def family(self) -> AbstractFamily:
@@ -76,8 +76,8 @@ class Trial(NamedTuple):
             self.family, self.truth, self.n, cuts, tolerance, weigh, self.may_be_heavy
         )
 
-    def level(self, u: Array) -> Array:
-        return self.contrast.level(self.n, Split(u))[0]
+    def log_odds(self, u: Array) -> Array:
+        return self.contrast.log_odds(self.n, Split(u))[0]
 
     @property
     def error(self) -> float:
@@ -94,9 +94,9 @@ class Trial(NamedTuple):
             return self.ties * jnp.where(self.is_second_pass, -1.0, 1.0)
         return self.ties * jnp.where(self.is_second_pass, -_TYPICAL_SHARE, 0.0)
 
-    def _searched_level(self, u: Array) -> tuple[Array, Array]:
-        level, noise = lax.stop_gradient(self.contrast.level(self.n, Split(u)))
-        return level + self._lean * noise, noise
+    def _searched_log_odds(self, u: Array) -> tuple[Array, Array]:
+        log_odds, noise = lax.stop_gradient(self.contrast.log_odds(self.n, Split(u)))
+        return log_odds + self._lean * noise, noise
 
     def margin(self, threshold: Array) -> Array:
         """The `error`, and the threshold's rounding. The log of a factor of 1 has none."""
@@ -107,18 +107,18 @@ class Trial(NamedTuple):
         """The threshold, moved so that a level which is on it stays on the right side."""
         return threshold - self.ties * (self.margin(threshold) + noise)
 
-    def survey(self) -> Survey:
+    def tabulate(self) -> LogOddsGrid:
         landmarks = jnp.append(self.contrast.landmarks, self.truth.landmarks((-3.0, 0.0, 3.0)))
-        level, may_ripple = self._searched_level, self.contrast.may_ripple
-        return survey(self.family, level, landmarks, self.n, 2 * self.error, may_ripple)
+        log_odds, may_ripple = self._searched_log_odds, self.contrast.may_ripple
+        return tabulate(self.family, log_odds, landmarks, self.n, 2 * self.error, may_ripple)
 
-    def cross(self, found: Survey, threshold: Array) -> tuple[Survey, Crossings]:
+    def cross(self, found: LogOddsGrid, threshold: Array) -> tuple[LogOddsGrid, Crossings]:
         lattice = self.family.lattice
         moved = threshold - self._lean * (self.margin(threshold) if lattice else self.error)
         if not lattice:
             least = jnp.where(found.nodes < jnp.inf, found.noise, jnp.inf).min()
             moved = jnp.where(found.is_constant, self.eased(threshold, least), moved)
-        found, crossings = cross(self._searched_level, found, moved, lattice)
+        found, crossings = cross(self._searched_log_odds, found, moved, lattice)
         if lattice:
             return found, crossings
         # A cut is itself rounded, which matters for data far from the centre.
@@ -133,7 +133,7 @@ class Trial(NamedTuple):
         theta = family.likelihood_near_peak(n, Split(u)).pivot
         return jnp.broadcast_to(family.statistic(theta, n).scale, u.shape)
 
-    def is_doubtful(self, found: Survey, cuts: Array, threshold: Array) -> Array:
+    def is_doubtful(self, found: LogOddsGrid, cuts: Array, threshold: Array) -> Array:
         """Whether rounding may have moved some cut far enough to matter."""
         threshold, lattice = lax.stop_gradient(threshold), self.family.lattice
         errors = found.noise + (self.margin(threshold) if lattice else self.error)
@@ -163,7 +163,7 @@ class Trial(NamedTuple):
         return ((is_blurred & (cuts < jnp.inf)).any() | is_plateau.any()) & ~found.is_constant
 
     def confirmed(
-        self, compute: Callable[["Trial"], tuple[Array, Array]], size: int
+        self, compute: Callable[["LogOddsLaw"], tuple[Array, Array]], size: int
     ) -> tuple[Array, Array]:
         """The `size` values that `compute` gives, and which of them rounding does not decide.
 
@@ -205,7 +205,7 @@ class Trial(NamedTuple):
 
     def swept(self, cut: Array, threshold: Array, order: int) -> tuple[Split, Scaled]:
         """Gauss's nodes and their chances, which are 0, from a cut to where it is moving."""
-        move = polished(lambda u: self.level(u[None])[0] - threshold, cut, order) - cut
+        move = polished(lambda u: self.log_odds(u[None])[0] - threshold, cut, order) - cut
         u = Split(cut, move * _GAUSS_NODES)
         return u, predictive(self.family, self.truth, self.n, u) * Scaled(0.0, move / 2)
 
@@ -222,7 +222,7 @@ class Trial(NamedTuple):
 
         return lax.fori_loop(0, (cuts < jnp.inf).sum(), add, totals)
 
-    def fringes(self, found: Survey, crossings: Crossings) -> Array:
+    def fringes(self, found: LogOddsGrid, crossings: Crossings) -> Array:
         """On a lattice, the chances of the u that just fail to be above, and that only just are.
 
         An end of the range counts among the latter if the level falls towards it, because that is
