@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from jaxpost.files import read_problem
     from jaxpost.law import Atoms, Interval, posterior, posterior_law
     from jaxpost.proof import Certificate, UnprovedError, certify, certify_table, verify
-    from jaxpost.scanning import Estimate, ScanResult, estimate_scan, open_scan, problem_at, scan
+    from jaxpost.scanning import (
+        ScanEstimate,
+        ScanResult,
+        estimate_scan,
+        open_scan,
+        problem_at,
+        scan,
+    )
     from jaxpost.searching import Find, search
     from jaxpost.theory import (
         bounded_curvature,
@@ -35,10 +42,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Atoms",
     "Certificate",
-    "Estimate",
     "Find",
     "Interval",
     "Modes",
+    "ScanEstimate",
     "ScanResult",
     "UnprovedError",
     "bounded_curvature",
@@ -84,7 +91,7 @@ _HOMES = {
     "files": "read_problem",
     "law": "Atoms Interval posterior posterior_law",
     "proof": "Certificate UnprovedError certify certify_table verify",
-    "scanning": "Estimate ScanResult estimate_scan open_scan problem_at scan",
+    "scanning": "ScanEstimate ScanResult estimate_scan open_scan problem_at scan",
     "searching": "Find search",
     "theory": "bounded_curvature curvature decay_rate fisher_information geometric_average "
     "log_concavity log_psi_asymptotic",

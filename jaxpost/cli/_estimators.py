@@ -12,14 +12,7 @@ import jaxpost as jp
 from jaxpost._progress import progress_bar
 from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
 
-Family: TypeAlias = Annotated[
-    str,
-    text(
-        "KIND",
-        "cauchy, laplace, logistic, uniformlocation, uniformscale, shiftedexponential, "
-        f"shiftedgamma:SHAPE, twolevel:BELOW,ABOVE, {FAMILIES}.",
-    ),
-]
+Family: TypeAlias = Annotated[str, text("KIND", f"{FAMILIES}.")]
 Prior: TypeAlias = Annotated[
     str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")
 ]
@@ -39,7 +32,7 @@ def estimate(
 ) -> None:
     """Print the posterior mean of theta and the posterior's standard deviation."""
     model, x = (
-        (jp.files.build_family(family), jp.files.build_belief("prior", prior)),
+        (jp.files.build_family(family), jp.files.build_point_or_prior("prior", prior)),
         jp.files.read_observations(file, column),
     )
     mean, deviation = map(float, jp.estimators.summary(*model, x))
@@ -75,7 +68,7 @@ def risk(
     """Simulate the mean squared error of the posterior mean, and set it beside the theory."""
     model: Any = (
         jp.files.build_family(family),
-        jp.files.build_belief("prior", prior),
+        jp.files.build_point_or_prior("prior", prior),
         jp.files.number("theta", theta),
     )
     sizes, count = (

@@ -18,7 +18,8 @@ def text(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
-FAMILIES = "bernoulli, binomial:TRIALS, poisson, normal:SIGMA, exponential or geometric"
+# The registry cannot be read here, since --help must not wait for JAX.
+FAMILIES = "A family, such as bernoulli, binomial:5 or normal:2. Any unknown name lists them all"
 
 NMax: TypeAlias = Annotated[str | None, text("NUMBER", "The last n examined; 200 by default.")]
 Out: TypeAlias = Annotated[Path | None, text("FILE", "Save the certificate in a JSON file.")]

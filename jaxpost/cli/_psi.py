@@ -17,7 +17,7 @@ def psi(
         typer.Argument(help="A TOML or JSON problem file. Flags override it.", show_default=False),
     ] = None,
     family: Annotated[
-        str | None, text("KIND", f"{FAMILIES}; or categorical:COUNT, with each theta a list.")
+        str | None, text("KIND", f"{FAMILIES}. With categorical:COUNT, each theta is a list.")
     ] = None,
     atoms: Annotated[str | None, text("LIST", "A discrete prior's atoms, such as 0.2,1/2.")] = None,
     weights: Annotated[str | None, text("LIST", "Their weights, which are normalised.")] = None,

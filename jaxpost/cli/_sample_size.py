@@ -41,11 +41,11 @@ def sample_size(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Find how many observations give enough evidence. Exits with 1 if no number does."""
-    beliefs = {"hypothesis": hypothesis, "alternative": alternative, "truth": truth or hypothesis}
+    given = {"hypothesis": hypothesis, "alternative": alternative, "truth": truth or hypothesis}
     data: Any = jp.files.build_family(family)
     design: Any = (
         data,
-        *map(jp.files.build_belief, beliefs, beliefs.values()),
+        *map(jp.files.build_point_or_prior, given, given.values()),
         jp.files.number("factor", factor),
     )
     typed = {"power": power, "n_min": n_min, "lookahead": lookahead, "n_max": n_max}
@@ -71,12 +71,7 @@ def sample_size(
         ]
         print(json.dumps(result | {"critical": runs if result["reachable"] else None}))
     else:
-        lines = _summary(
-            result,
-            goal,
-            float(design[-1]),
-            "mean" if isinstance(data, jp.families.Normal) else "sum",
-        )
+        lines = _summary(result, goal, float(design[-1]), data.statistic_name)
         print("\n".join(textwrap.fill(line, 100) for line in lines))
     raise typer.Exit(0 if result["reachable"] else UNREACHABLE)
 

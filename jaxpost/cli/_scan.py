@@ -88,7 +88,7 @@ def _check_map(picture: Path, out: Path | None, table: dict[str, Any], column: s
         raise ValueError("--plot draws a map, which needs two axes")
 
 
-def _estimate(estimate: "jp.scanning.Estimate") -> str:
+def _estimate(estimate: "jp.scanning.ScanEstimate") -> str:
     from rich.filesize import decimal
 
     time = datetime.timedelta(seconds=max(round(estimate.seconds), bool(estimate.points_left)))

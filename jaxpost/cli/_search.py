@@ -30,7 +30,7 @@ def search(
         str | None,
         text("COUNT|LIST", "In place of atoms: how many Beta densities, or their means."),
     ] = None,
-    family: Annotated[str | None, text("KIND", f"{FAMILIES}; bernoulli by default.")] = None,
+    family: Annotated[str | None, text("KIND", f"{FAMILIES}. The default is bernoulli.")] = None,
     weights: Annotated[str | None, text("LIST", "Weights to hold, such as 1/2,_,_.")] = None,
     theta0: Annotated[str | None, text("NUMBER", "Hold theta0 at this value.")] = None,
     theta1: Annotated[str | None, text("NUMBER", "Hold theta1 at this value.")] = None,

@@ -4,7 +4,7 @@ from jaxpost.expectation._curve import Curve
 from jaxpost.expectation._modes import MAX_N_MAX, Modes, as_n_max, modes
 from jaxpost.expectation._problem import SHORT_N, Problem, crossed
 from jaxpost.expectation._psi import log_psi, psi
-from jaxpost.expectation._quick import Kernel, quick_log_psi
+from jaxpost.expectation._quick import MethodName, quick_log_psi
 from jaxpost.expectation._rebound import later_gains, rebound
 from jaxpost.expectation._step_signs import error_bound
 from jaxpost.expectation._turning_points import examine, turning_points
@@ -16,7 +16,7 @@ __all__ = [
     "MIN_SIDE",
     "SHORT_N",
     "Curve",
-    "Kernel",
+    "MethodName",
     "Modes",
     "Problem",
     "as_n_max",

@@ -11,20 +11,20 @@ from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods._choice import tiled_methods
 from jaxpost.expectation.methods._request import Request
 
-Kernel: TypeAlias = Literal["triangle", "walk", "general"]
+MethodName: TypeAlias = Literal["short Bernoulli", "ratio recurrence", "adaptive sum"]
 
 
-def quick_log_psi(problems: Problem, length: int, last: Array, kernel: Kernel) -> Array:
+def quick_log_psi(problems: Problem, length: int, last: Array, name: MethodName) -> Array:
     """log ψ at n = 0 … length − 1 for a tile of problems, differentiable in forward mode.
 
     No fallback compiles, so a cell is NaN if the method declines it. So is each cell past n =
-    `last`, which costs nothing. The method is `kernel`, or the next one that suits the problems.
+    `last`, which costs nothing. The method is `name`, or the next one that suits the problems.
     """
     batch = Batch.stacked(problems, length)
     methods = tiled_methods(
-        batch if kernel == "triangle" else batch.replace(size_bound=np.inf), Request()
+        batch if name == "short Bernoulli" else batch.replace(size_bound=np.inf), Request()
     )
-    method = methods[-1 if kernel == "general" else 0]
+    method = methods[-1 if name == "adaptive sum" else 0]
     width = method.width
 
     def fill(run: Array, out: Array) -> Array:

@@ -10,7 +10,6 @@ from jaxpost.families._base import (
 from jaxpost.families._binomial import AbstractTrials, Bernoulli, Binomial
 from jaxpost.families._exponential import Exponential
 from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
-from jaxpost.families._geometric import Geometric
 from jaxpost.families._jumping import AbstractJumping, TwoLevel
 from jaxpost.families._location import (
     AbstractExponentialTails,
@@ -33,8 +32,16 @@ from jaxpost.families._model import (
 )
 from jaxpost.families._multivariate_normal import MultivariateNormal
 from jaxpost.families._natural import AbstractExponentialFamily
+from jaxpost.families._negative_binomial import Geometric, NegativeBinomial
 from jaxpost.families._normal import Normal
 from jaxpost.families._poisson import Poisson
+from jaxpost.families._registry import (
+    UnknownKindError,
+    class_of_kind,
+    is_built_in,
+    register,
+    registry,
+)
 from jaxpost.families._survey import surveyed
 
 __all__ = [
@@ -62,6 +69,7 @@ __all__ = [
     "Location",
     "Logistic",
     "MultivariateNormal",
+    "NegativeBinomial",
     "Normal",
     "Poisson",
     "ShiftedExponential",
@@ -71,7 +79,20 @@ __all__ = [
     "TwoLevel",
     "UniformLocation",
     "UniformScale",
+    "UnknownKindError",
     "as_model",
     "average_of",
+    "class_of_kind",
+    "is_built_in",
+    "register",
+    "registry",
     "surveyed",
 ]
+
+# The families whose arguments a file can state, in the order in which messages list them.
+for _family in (
+    *(Bernoulli, Binomial, Poisson, Normal, Exponential, Geometric, NegativeBinomial, Categorical),
+    *(Cauchy, Laplace, Logistic, UniformLocation, UniformScale),
+    *(ShiftedExponential, ShiftedGamma, TwoLevel),
+):
+    register(_family)

@@ -8,13 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost.engine import Array, Requirement, is_traced, namespace
-from jaxpost.families._model import AbstractSummable, ClosedUnderAverages
+from jaxpost.engine import Array, Requirement, namespace, surely
+from jaxpost.families._model import AbstractSummable
 from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integrate_positive
 
-MAX_STAGES = 9
+MAX_TRIALS = 10**9
+"""In one observation. It is the largest sample size that the law of the posterior takes."""
+_SAMPLED_STAGES = 9  # Each costs a sum, and the drift at the others is bracketed by these.
 _LEVEL_SPAN = 1e-3  # In widths. Over this, a likelihood that matters changes by a few per cent.
+_USUAL_REACH = 5
 _SCORED_N = 4.0  # With fewer, a deviation below the mean would reach the end of a range.
 
 
@@ -47,8 +50,15 @@ class Stages(NamedTuple):
     @staticmethod
     def instants(family: "AbstractFamily", n: Array) -> "Stages":
         """For a process in continuous time, watched from n to n + 1."""
-        sizes = jnp.maximum(n + np.linspace(0, 1, MAX_STAGES), 1e-30)
-        return Stages(family, sizes, 0.0, np.full(MAX_STAGES - 1, 1 / (MAX_STAGES - 1)))
+        sizes = jnp.maximum(n + np.linspace(0, 1, _SAMPLED_STAGES), 1e-30)
+        return Stages(family, sizes, 0.0, np.full(_SAMPLED_STAGES - 1, 1 / (_SAMPLED_STAGES - 1)))
+
+    @staticmethod
+    def observations(family: "AbstractFamily", first: Array, count: Array) -> "Stages":
+        """For the sum of `count` observations from `family`, which follow `first` others."""
+        sizes = first + jnp.round((count - 1) * np.linspace(0, 1, _SAMPLED_STAGES))
+        # A repeated stage has −1 others between its copies, which cancels the repeat.
+        return Stages(family, sizes, 1.0, jnp.diff(sizes) - 1)
 
 
 class AbstractFamily(AbstractSummable):
@@ -60,6 +70,8 @@ class AbstractFamily(AbstractSummable):
     """Whether the base measure of u is log-concave. If not, its whole range is visited."""
     is_checked: ClassVar[bool] = False
     """Whether its law is a user's formula, which each sum then checks, and which has no stages."""
+    statistic_name: ClassVar[str] = "sum"
+    """What u is of the observations, for messages."""
 
     @abc.abstractmethod
     def statistic(self, theta: Array, n: Array) -> Domain:
@@ -116,13 +128,19 @@ class AbstractFamily(AbstractSummable):
         """Sum or integrate f over the statistic, or a part of its range, as `integrate` does."""
         ends = statistic[:2]
         domain = Domain(*(within or ends), *statistic[2:])
-        if not self.lattice and not is_traced(ends) and ends == (0, jnp.inf):
+        if not self.lattice and surely(ends[0] == 0) and surely(ends[1] == np.inf):
             return integrate_positive(f, domain, **options)
         return integrate(f, domain, lattice=self.lattice, **options)
 
     def summary(self, total: Array, n: Array) -> Array:
         """The statistic of n observations that add up to `total`."""
         return total
+
+    def usual_range(self) -> tuple[Array, Array]:
+        """Where a search puts atoms by default: the range of θ, with an infinite end cut off."""
+        low, high = self.space[:2]
+        low = min(high, 0) - _USUAL_REACH if low == -np.inf else low
+        return low, max(low, 0) + _USUAL_REACH if high == np.inf else high
 
     def uncentred(self, u: Array) -> Array:
         """The statistic as a user knows it, if this family measures it from a centre."""
@@ -160,7 +178,7 @@ class AbstractFamily(AbstractSummable):
         return 1.0
 
 
-class AbstractCountFamily(AbstractFamily, ClosedUnderAverages):
+class AbstractCountFamily(AbstractFamily):
     """Counts in Panjer's class: P(k + 1) / P(k) = odds(θ) · (base(n) + slope · k) / (k + 1)."""
 
     lattice: ClassVar[bool] = True
@@ -176,10 +194,11 @@ class AbstractCountFamily(AbstractFamily, ClosedUnderAverages):
         """The posterior mean of the odds given k, under a conjugate law, as a quotient."""
 
     def base(self, n: Array) -> Array:
+        """The trials, the successes or the length of time that n observations amount to."""
         return n
 
 
-class AbstractContinuousFamily(AbstractFamily, ClosedUnderAverages):
+class AbstractContinuousFamily(AbstractFamily):
     """A statistic with a log-concave density, whose natural parameter is linear in θ."""
 
     log_concave: ClassVar[bool] = True

@@ -1,20 +1,16 @@
 """Successes in a fixed number of trials."""
 
-import abc
 from collections.abc import Iterator
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax, random
 
 from jaxpost.engine import Array, ArrayLike, Requirement, as_real, whole
-from jaxpost.families._base import MAX_STAGES, AbstractCountFamily, Linear, Stages
+from jaxpost.families._base import MAX_TRIALS, AbstractCountFamily, Linear, Stages
 from jaxpost.families._model import Space, log_near_one, root_gap
 from jaxpost.kernels import AbstractLikelihood, BetaKernel
 from jaxpost.numerics import Domain, Scaled, Split, log
-
-MAX_TRIALS = 10**9
 
 
 class AbstractTrials(AbstractCountFamily):
@@ -23,9 +19,7 @@ class AbstractTrials(AbstractCountFamily):
     space: ClassVar[Space] = Space(0.0, 1.0, includes_low=True, includes_high=True)
     kernel: ClassVar[type[AbstractLikelihood]] = BetaKernel
     slope: ClassVar[int] = -1
-
-    @abc.abstractmethod
-    def base(self, n: Array) -> Array: ...
+    proved_as = "binomial"
 
     def odds(self, theta: Array) -> Array:
         return theta / (1 - theta)
@@ -55,14 +49,28 @@ class AbstractTrials(AbstractCountFamily):
 
 
 class Bernoulli(AbstractTrials):
-    """One trial, with success probability θ in [0, 1]."""
+    """One trial: P(x) = θ^x (1 − θ)^(1 − x) for x = 0 or 1, and θ in [0, 1].
 
-    def base(self, n: Array) -> Array:
-        return n
+    Examples
+    --------
+    >>> Bernoulli()
+    Bernoulli()
+    """
 
 
 class Binomial(AbstractTrials):
-    """The successes in `trials` trials, each with success probability θ in [0, 1]."""
+    """The successes x in m trials: P(x) = C(m, x) θ^x (1 − θ)^(m − x), for θ in [0, 1].
+
+    Parameters
+    ----------
+    trials
+        m, a whole number from 1 to 10⁹.
+
+    Examples
+    --------
+    >>> Binomial(trials=[5, 10])
+    Binomial(trials=[5.0, 10.0])
+    """
 
     trials: Array
 
@@ -76,6 +84,4 @@ class Binomial(AbstractTrials):
         return n * lax.stop_gradient(self.trials)
 
     def stages(self, n: Array) -> Stages:
-        sizes = self.base(n) + jnp.round((self.trials - 1) * np.linspace(0, 1, MAX_STAGES))
-        # A repeated stage has −1 others between its copies, which cancels the repeat.
-        return Stages(Bernoulli(), sizes, 1.0, jnp.diff(sizes) - 1)
+        return Stages.observations(Bernoulli(), self.base(n), self.trials)

@@ -11,15 +11,24 @@ from jaxpost.families._model import Space, log_near_one
 from jaxpost.kernels import AbstractLikelihood, GammaKernel
 from jaxpost.numerics import Domain, Scaled, Split, divide, gamma_density, log1p
 
-_MOST_STEPPED_N = 2e5  # The terms of `log_change` cancel to one part in √n.
+# The terms of `log_change` cancel to one part in √n, so larger n are left to the adaptive sum.
+_MOST_STEPPED_N = 2e5
 
 
 class Exponential(AbstractContinuousFamily):
-    """Exponential waiting times with rate θ > 0. The statistic is their sum."""
+    """A waiting time x with rate θ > 0: the density θ exp(−θx).
+
+    The statistic is the sum of the observations. The sample size may be fractional.
+
+    Examples
+    --------
+    >>> Exponential()
+    Exponential()
+    """
 
     space: ClassVar[Space] = Space(0.0, jnp.inf)
     kernel: ClassVar[type[AbstractLikelihood]] = GammaKernel
-    # Below this, the time has mass nearer to 0 than floats reach.
+    # With a smaller n, much of the total time's mass lies nearer to 0 than floats reach.
     least_real_n: ClassVar[float | None] = 0.1
 
     def statistic(self, theta: Array, n: Array) -> Domain:

@@ -16,12 +16,11 @@ from jaxpost.engine import (
     as_real,
     check_length,
     enforce,
-    is_traced,
+    require_concrete,
     whole,
 )
 from jaxpost.families._model import (
     AbstractSummable,
-    ClosedUnderAverages,
     Space,
     log_near_one,
     root_gap,
@@ -30,8 +29,16 @@ from jaxpost.kernels import LinearKernel
 
 MAX_OUTCOMES = 100
 _SUM_TOLERANCE = 1e-6  # Enough for 32-bit floats.
-_ROUNDING = 1e-14
-_PROBES = (np.arange(64) + 0.5) / 64
+_ROUNDING = 1e-14  # A probability that is 0 in theory may come out this far below it.
+_PROBES = (np.arange(64) + 0.5) / 64  # Where along its range a curved family's formula is checked.
+
+
+def _concrete(name: str, value: ArrayLike, message: str) -> Array:
+    number = as_real(name, value)
+    require_concrete(message, number)
+    if number.ndim:
+        raise ValueError(message)
+    return number
 
 
 def normalised(weights: Array) -> Array:
@@ -69,10 +76,20 @@ class AbstractFinite(AbstractSummable):
         return (scores.T * self.probabilities(theta)) @ scores
 
 
-class Categorical(AbstractFinite, ClosedUnderAverages):
+class Categorical(AbstractFinite):
     """One of `categories` outcomes. θ lists all their probabilities along its last axis.
 
     Densities and Fisher information are over all of them but the last.
+
+    Parameters
+    ----------
+    categories
+        How many there are, from 2 to 100. An observation is a whole number below this.
+
+    Examples
+    --------
+    >>> Categorical(6)
+    Categorical(categories=6)
     """
 
     space: ClassVar[Space] = Space(0.0, 1.0, includes_low=True, includes_high=True)
@@ -81,9 +98,8 @@ class Categorical(AbstractFinite, ClosedUnderAverages):
     categories: int = eqx.field(static=True)
 
     def __init__(self, categories: ArrayLike) -> None:
-        count = as_real("categories", categories)
-        if is_traced(count) or count.ndim:
-            raise ValueError("categories must be one concrete number, because it fixes a shape")
+        message = "categories must be one concrete number, because it fixes a shape"
+        count = _concrete("categories", categories, message)
         enforce([whole("categories", count, 2, MAX_OUTCOMES)])
         self.categories = int(count)
 
@@ -141,13 +157,11 @@ class Curved(AbstractFinite):
         self, probabilities: Callable[[Array], ArrayLike], low: ArrayLike, high: ArrayLike
     ) -> None:
         self.function = Closure("probabilities", probabilities, rank=1)
-        ends = as_real("low", low), as_real("high", high)
-        if is_traced(ends) or any(end.ndim for end in ends):
-            raise ValueError("low and high must each be one concrete number")
-        low, high = map(float, ends)
-        if not low < high:
-            raise ValueError(f"low must be less than high, but they are {low} and {high}")
-        self.range = Space(low, high, low > -np.inf, high < np.inf)
+        message = "low and high must each be one concrete number"
+        first, last = float(_concrete("low", low, message)), float(_concrete("high", high, message))
+        if not first < last:
+            raise ValueError(f"low must be less than high, but they are {first} and {last}")
+        self.range = Space(first, last, first > -np.inf, last < np.inf)
 
     def check(self) -> None:
         enforce([whole("the number of probabilities", np.asarray(self.outcomes), 2, MAX_OUTCOMES)])

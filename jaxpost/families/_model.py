@@ -2,9 +2,8 @@
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
-import equinox as eqx
 import jax.numpy as jnp
 
 from jaxpost.engine import AbstractValidated, Array, Requirement, finite, show, whole
@@ -13,7 +12,13 @@ from jaxpost.numerics import log1p, nonzero
 
 
 class Space(NamedTuple):
-    """An interval of parameters."""
+    """The interval from `low` to `high` in which θ lies. It is open unless it `includes` an end.
+
+    Examples
+    --------
+    >>> print(Space(0, 1, includes_high=True))
+    (0, 1]
+    """
 
     low: float
     high: float
@@ -44,13 +49,27 @@ class Space(NamedTuple):
 
 
 class AbstractModel(AbstractValidated):
-    """The law of one observation, indexed by θ."""
+    """The law of one observation, indexed by θ. Every family derives from this class.
 
+    A family is a pytree whose fields are its known parameters, which broadcast. The subclasses
+    `AbstractSummable` and `AbstractFamily` add what an exact ψ and the law of the posterior need.
+    What only one method needs is an optional part, which a family may leave at its default.
+    """
+
+    kind: ClassVar[str]
+    """Its name in files. It is not inherited, and by default is the class's name in lower case."""
     space: ClassVar[Space]
     """The range of θ, or of each of its coordinates."""
     event_rank: ClassVar[int] = 0
     """1 if θ is a vector."""
     kernel: ClassVar[type[AbstractLikelihood]] = LinearKernel
+    """The shape of the likelihood as a function of θ, which tells which priors are conjugate."""
+    proved_as: ClassVar[Literal["binomial", "poisson"] | None] = None
+    """The exact law by which `certify` can prove its modes. Only built-in families have one."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.kind = vars(cls).get("kind", cls.__name__.lower())
 
     def fit(self, name: str, theta: Array) -> Iterator[Requirement]:
         """What it takes for the argument called `name` to be a parameter."""
@@ -92,12 +111,16 @@ class AbstractSummable(AbstractModel):
         """The mean of score(x) score(x)ᵀ per observation, for the score of `log_likelihood`."""
 
 
-class ClosedUnderAverages(eqx.Module):
-    """An exponential family: the geometric average of two members is a multiple of a third."""
+@runtime_checkable
+class ClosedUnderAverages(Protocol):
+    """An exponential family: the geometric average of two members is a multiple of a third.
 
-    @abc.abstractmethod
+    This is an optional part, not a base class. A family has it if it defines the one method.
+    """
+
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         """θ2 and log w, where p_θ0 · p_θ1 = w · p_θ2²: equations (17) to (19)."""
+        ...
 
 
 def root_gap(x: Array, y: Array, difference: Array) -> Array:

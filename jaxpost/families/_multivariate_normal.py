@@ -15,12 +15,23 @@ from jaxpost.engine import (
     covariance_requirements,
     matrix_field,
 )
-from jaxpost.families._model import AbstractSummable, ClosedUnderAverages, Space
+from jaxpost.families._model import AbstractSummable, Space
 from jaxpost.numerics import invert
 
 
-class MultivariateNormal(AbstractSummable, ClosedUnderAverages):
-    """Normal vectors with mean θ, and the `covariance` on the last two axes."""
+class MultivariateNormal(AbstractSummable):
+    """A vector x with mean θ: the density is proportional to exp(−(x − θ)ᵀ Σ⁻¹ (x − θ) / 2).
+
+    Parameters
+    ----------
+    covariance
+        Σ, on the last two axes. It has at most 100 rows.
+
+    Examples
+    --------
+    >>> MultivariateNormal([[1, 0.5], [0.5, 2]])
+    MultivariateNormal(covariance=[[1.0, 0.5], [0.5, 2.0]])
+    """
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
     event_rank: ClassVar[int] = 1

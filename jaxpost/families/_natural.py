@@ -11,7 +11,6 @@ from jax import lax
 
 from jaxpost.engine import EPSILON, Array, as_real
 from jaxpost.families._base import AbstractFamily
-from jaxpost.families._model import ClosedUnderAverages
 from jaxpost.kernels import LinearKernel
 from jaxpost.numerics import Domain, Scaled, Split, bisect, find_root, slope
 
@@ -19,7 +18,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 
 
-class AbstractExponentialFamily(AbstractFamily, ClosedUnderAverages):
+class AbstractExponentialFamily(AbstractFamily):
     """The sum u of T(x) over n observations has density exp(log_base(n, u) + η·u − n·A(η)).
 
     A subclass sets `space`, an open interval, and gives the four abstract methods in `jax.numpy`,
@@ -47,6 +46,7 @@ class AbstractExponentialFamily(AbstractFamily, ClosedUnderAverages):
         """The log of the base measure of u. On a lattice it must be smooth between the integers."""
 
     def check(self) -> None:
+        # A user's class needs no __init__, so its parameters become arrays here.
         for field in dataclasses.fields(self):
             if not field.metadata.get("static"):
                 object.__setattr__(self, field.name, as_real(field.name, getattr(self, field.name)))

@@ -14,11 +14,25 @@ from jaxpost.numerics import Domain, Scaled, Split
 
 
 class Normal(AbstractContinuousFamily):
-    """Normal data with mean θ and standard deviation `sigma`. The statistic is their mean."""
+    """A measurement with mean θ: the density exp(−(x − θ)² / 2σ²) / √(2πσ²).
+
+    The statistic is the mean of the observations. The sample size may be fractional.
+
+    Parameters
+    ----------
+    sigma
+        σ, the known standard deviation.
+
+    Examples
+    --------
+    >>> Normal(sigma=2)
+    Normal(sigma=2.0)
+    """
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
     kernel: ClassVar[type[AbstractLikelihood]] = NormalKernel
     least_real_n: ClassVar[float | None] = 0.0
+    statistic_name: ClassVar[str] = "mean"
 
     sigma: Array
 
@@ -48,6 +62,9 @@ class Normal(AbstractContinuousFamily):
 
     def summary(self, total: Array, n: Array) -> Array:
         return total / n
+
+    def usual_range(self) -> tuple[Array, Array]:
+        return -2 * self.sigma, 2 * self.sigma
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
         return theta + self.sigma * random.normal(key, shape)

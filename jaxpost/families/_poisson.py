@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import random
+from jax import lax, random
 
 from jaxpost.engine import Array
 from jaxpost.families._base import AbstractCountFamily, Linear, Stages
@@ -11,13 +11,48 @@ from jaxpost.families._model import Space, root_gap
 from jaxpost.kernels import AbstractLikelihood, GammaKernel
 from jaxpost.numerics import Domain, Scaled, Split, gamma_density
 
+# JAX's sampler works in 32-bit floats, where mean · log(mean) is rounded by 5e-4 at this mean.
+_LARGEST_DIRECT_MEAN = 1000.0
+_DEVIATIONS = 10.0  # A Gamma variable lies this far above its mean with a chance below 1e-20.
+
+
+def poisson_draws(key: Array, mean: Array, shape: tuple[int, ...]) -> Array:
+    """Poisson counts of any mean, as the events of a unit process up to the time `mean`.
+
+    Event m comes at a Gamma(m) time. So the events that are all but sure to come are passed over
+    at once, until little time is left.
+    """
+
+    def is_long(time: Array) -> Array:
+        return (time > _LARGEST_DIRECT_MEAN) & (time < jnp.inf)
+
+    def skip(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step, count, time = state
+        events = jnp.where(is_long(time), jnp.floor(time - _DEVIATIONS * jnp.sqrt(time)), 0.0)
+        # Large numbers give other keys than those that `random.poisson` splits from this one.
+        wait = random.gamma(random.fold_in(key, 2**31 + step), jnp.maximum(events, 1.0))
+        return step + 1, count + events, jnp.maximum(time - jnp.where(events > 0, wait, 0.0), 0.0)
+
+    start = 1, jnp.zeros(shape), jnp.zeros(shape) + lax.stop_gradient(mean)
+    _, count, time = lax.while_loop(lambda state: is_long(state[2]).any(), skip, start)
+    return count + random.poisson(key, time)
+
 
 class Poisson(AbstractCountFamily):
-    """Poisson counts with mean θ ≥ 0. The statistic is their sum."""
+    """A count x with mean θ ≥ 0: P(x) = θ^x exp(−θ) / x!.
+
+    The sample size may be fractional, and is then a length of time.
+
+    Examples
+    --------
+    >>> Poisson()
+    Poisson()
+    """
 
     space: ClassVar[Space] = Space(0.0, jnp.inf, includes_low=True)
     kernel: ClassVar[type[AbstractLikelihood]] = GammaKernel
     slope: ClassVar[int] = 0
+    proved_as = "poisson"
     least_real_n: ClassVar[float | None] = 0.0
 
     def odds(self, theta: Array) -> Array:
@@ -36,7 +71,7 @@ class Poisson(AbstractCountFamily):
         return gamma_density(u.value + 1, n * theta, self.likelihood(theta, n, u).excess + 1)
 
     def sample(self, key: Array, theta: Array, shape: tuple[int, ...]) -> Array:
-        return random.poisson(key, theta, shape).astype(float)
+        return poisson_draws(key, theta, shape)
 
     def geometric_average(self, theta0: Array, theta1: Array) -> tuple[Array, Array]:
         return jnp.sqrt(theta0) * jnp.sqrt(theta1), -root_gap(theta0, theta1, theta1 - theta0)

@@ -25,7 +25,7 @@ from jaxpost.files._table import (
 )
 
 DEFAULT_N_MAX = 200
-_MAX_NESTING = 16
+_MAX_NESTING = 16  # Far more than any prior needs, and far less than Python's limit on recursion.
 # A title, and what a certificate holds beside its problem.
 _OTHER_KEYS = (
     *("name", "format_version", "modes", "all_n"),
@@ -53,37 +53,37 @@ def _triangular(mode: ArrayLike) -> priors.Density:
     )
 
 
-_KINDS: dict[str, dict[str, Callable[..., Any]]] = {
-    "family": {
-        "bernoulli": families.Bernoulli,
-        "binomial": families.Binomial,
-        "poisson": families.Poisson,
-        "normal": families.Normal,
-        "exponential": families.Exponential,
-        "geometric": families.Geometric,
-        "categorical": families.Categorical,
-        "cauchy": families.Cauchy,
-        "laplace": families.Laplace,
-        "logistic": families.Logistic,
-        "uniformlocation": families.UniformLocation,
-        "uniformscale": families.UniformScale,
-        "shiftedexponential": families.ShiftedExponential,
-        "shiftedgamma": families.ShiftedGamma,
-        "twolevel": families.TwoLevel,
-    },
-    "prior": {
-        "discrete": priors.Discrete,
-        "beta": priors.Beta,
-        "gamma": priors.Gamma,
-        "normal": priors.Normal,
-        "dirichlet": priors.Dirichlet,
-        "mixture": priors.Mixture,
-        "truncated": priors.Truncated,
-        "flat": priors.Flat,
-        "logitnormal": _logit_normal,
-        "triangular": _triangular,
-    },
+_PRIORS: dict[str, Callable[..., Any]] = {
+    "discrete": priors.Discrete,
+    "beta": priors.Beta,
+    "gamma": priors.Gamma,
+    "normal": priors.Normal,
+    "dirichlet": priors.Dirichlet,
+    "mixture": priors.Mixture,
+    "truncated": priors.Truncated,
+    "flat": priors.Flat,
+    "logitnormal": _logit_normal,
+    "triangular": _triangular,
 }
+
+
+def _constructor(role: str, kind: str) -> Callable[..., Any]:
+    """What builds a kind of "family" or of "prior", which are the two roles."""
+    if role == "family":
+        return families.class_of_kind(kind)
+    check_name(kind, role, _PRIORS)
+    return _PRIORS[kind]
+
+
+def _arguments(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """By their keys in a file."""
+    return {fold_name(x.name): x for x in inspect.signature(constructor).parameters.values()}
+
+
+def _defaults(constructor: Callable[..., Any]) -> Table:
+    return {
+        key: x.default for key, x in _arguments(constructor).items() if x.default is not x.empty
+    }
 
 
 class ProblemFile(NamedTuple):
@@ -99,17 +99,17 @@ class ProblemFile(NamedTuple):
 def _expand(role: str, text: str) -> Table:
     """The table that a short form such as "beta:7,1" stands for."""
     kind, _, listed = re.sub(r"\s*\((.*)\)\s*$", r":\1", text).partition(":")
-    check_name(fold_name(kind), role, _KINDS[role])
-    names = list(inspect.signature(_KINDS[role][fold_name(kind)]).parameters)
-    if {"weights", "prior"} & set(names):
+    constructor = _constructor(role, fold_name(kind))
+    names = list(_arguments(constructor))
+    if role == "prior" and {"weights", "prior"} & set(names):
         raise ValueError(f"a {kind} prior must be a table with the keys kind, {', '.join(names)}")
     values = listed.split(",") if listed.strip() else []
-    if names == ["alpha"]:
+    if constructor is priors.Dirichlet:
         return {"kind": kind, "alpha": values}
-    if len(values) != len(names):
+    if not len(names) - len(_defaults(constructor)) <= len(values) <= len(names):
         form = f"{kind}:{','.join(name.upper() for name in names)}".rstrip(":")
         raise ValueError(f"the {role} {text!r:.80} must be written as {form}")
-    return {"kind": kind, **dict(zip(names, values, strict=True))}
+    return {"kind": kind, **dict(zip(names, values, strict=False))}
 
 
 def _number_or_list(name: str, value: Any, read: Reader) -> Any:
@@ -128,11 +128,13 @@ def _parse(role: str, table: Any, read: Reader, nesting: int = 0) -> Any:
     if "kind" not in table:
         raise ValueError(f"the {role} lacks kind; its keys are {', '.join(table) or 'none'}")
     kind = fold_name(str(table["kind"]))
-    check_name(kind, role, _KINDS[role])
-    names = inspect.signature(_KINDS[role][kind]).parameters
+    constructor = _constructor(role, kind)
+    names, table = _arguments(constructor), _defaults(constructor) | table
     check_keys(table, f"{kind} {role}", ["kind", *names])
 
     def argument(name: str, value: Any) -> Any:
+        if role == "family":
+            return read(name, value)
         if name == "prior":
             return _parse(role, value, read, nesting + 1)
         if name == "components":
@@ -152,15 +154,26 @@ def parse_problem(
 ) -> Table:
     """The problem in a table as typed, with its short forms expanded and its numbers exact."""
     # These come first, because in TOML a key below [prior] lands in it, and is missed here.
-    parsed = {role: _parse(role, table[role], read) for role in _KINDS if role in table}
+    parsed = {
+        role: _parse(role, table[role], read) for role in ("family", "prior") if role in table
+    }
     check_keys(table, "problem", ("family", "prior", "theta0", "theta1"), ("n_max", *others))
     table = {"n_max": DEFAULT_N_MAX} | table
-    family = parsed["family"]
-    is_vector = family["kind"] == "categorical" if isinstance(family, dict) else family.event_rank
+    is_vector = family_class(parsed["family"]).event_rank
     for key in "theta0", "theta1":
         value = table[key].split(",") if is_vector and isinstance(table[key], str) else table[key]
         parsed[key] = numbers(key, value, read) if is_vector else read(key, value)
     return parsed | {"n_max": read("n_max", table["n_max"])}
+
+
+def family_class(family: Table | families.AbstractModel) -> type[families.AbstractModel]:
+    """The class of the family in a parsed problem."""
+    return families.class_of_kind(family["kind"]) if isinstance(family, dict) else type(family)
+
+
+def family_of(family: type[families.AbstractModel], table: Table) -> families.AbstractModel:
+    """The member of a class that a parsed table states. Its numbers may be exact, or traced."""
+    return family(**{x.name: as_real(key, table[key]) for key, x in _arguments(family).items()})
 
 
 def _build(role: str, value: Any) -> Any:
@@ -168,15 +181,17 @@ def _build(role: str, value: Any) -> Any:
         return [_build(role, item) for item in value]
     if not isinstance(value, dict):
         return value
+    if role == "family":
+        return family_of(family_class(value), value)
     arguments = {name: _build(role, item) for name, item in value.items() if name != "kind"}
-    return _KINDS[role][value["kind"]](**arguments)
+    return _PRIORS[value["kind"]](**arguments)
 
 
 def build_family(table: Table | str | families.AbstractModel) -> families.AbstractModel:
     return _build("family", _parse("family", table, number))
 
 
-def build_belief(name: str, text: str) -> Any:
+def build_point_or_prior(name: str, text: str) -> Any:
     """A point; or a prior in short form, then perhaps [low,high] to truncate it to.
 
     A mixture is written as weight*part + weight*part.
@@ -185,10 +200,10 @@ def build_belief(name: str, text: str) -> Any:
     if len(parts) > 1:
         if not all(weight.strip() for weight, _, _ in parts):
             raise ValueError(f"each part of {name} must have a weight, as in 1*0.5 + 1*beta:1,1")
-        beliefs = (build_belief(name, part) for _, _, part in parts)
+        built = (build_point_or_prior(name, part) for _, _, part in parts)
         components = [
             x if isinstance(x, priors.AbstractScalarPrior) else priors.Discrete([x], [1])
-            for x in beliefs
+            for x in built
         ]
         return priors.Mixture(components, [number(f"a weight in {name}", w) for w, _, _ in parts])
     if match := re.fullmatch(r"(.*)\[(.*),(.*)\]\s*", text):
@@ -215,21 +230,44 @@ def build_problem(table: Table) -> ProblemFile:
 def describe(role: str, value: Any) -> Any:
     """The exact table for one family or prior, or the exact form of one of their numbers.
 
-    A family that no file can state stands for itself.
+    A family that no file can state stands for itself: one that is not registered, or whose
+    arguments cannot be told from its fields.
     """
     if isinstance(value, tuple) or np.ndim(value):
         return [describe(role, item) for item in value]
     if not isinstance(value, families.AbstractModel | priors.AbstractPrior):
         return intended(float(value))
-    kind = next((kind for kind, make in _KINDS[role].items() if make is type(value)), None)
+    known = families.registry if role == "family" else _PRIORS
+    kind = next((kind for kind, constructor in known.items() if constructor is type(value)), None)
     if kind is None and role == "family":
         return value
     if kind is None:
         raise ValueError(f"a {type(value).__name__} {role} cannot be stated in a problem file")
-    names = inspect.signature(type(value)).parameters
-    return {"kind": kind, **{name: describe(role, getattr(value, name)) for name in names}}
+    arguments = _arguments(type(value)).items()
+    table = {"kind": kind, **{key: describe(role, getattr(value, x.name)) for key, x in arguments}}
+    return value if role == "family" and _build(role, table) != value else table
 
 
 def read_problem(path: str | Path) -> ProblemFile:
-    """Read a TOML or JSON problem file, ready for `jaxpost.modes(*problem)`."""
+    """Read a problem file, whose format docs/command.md gives. It never causes an import.
+
+    Parameters
+    ----------
+    path
+        A TOML or JSON file. A certificate is a problem file too.
+
+    Returns
+    -------
+    The named tuple (family, prior, theta0, theta1, n_max), ready for `jaxpost.modes(*problem)`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "problem.toml")
+    ...     _ = path.write_text('family="poisson"\\nprior="gamma:2,1"\\ntheta0=1\\ntheta1=3/2')
+    ...     problem = read_problem(path)
+    >>> problem.family, problem.theta1, problem.n_max
+    (Poisson(), Fraction(3, 2), 200)
+    """
     return build_problem(read_table(Path(path)))

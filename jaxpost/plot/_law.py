@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _FAN_SIZES = 61
 _POWER_SIZES = 200
+_MOST_TRIALS = 2000  # Up to here every n is drawn, so that the teeth of the saw show.
 
 
 def _some_sizes(first: int, last: int, most: int) -> np.ndarray:
@@ -90,9 +91,7 @@ def power(
     Every n is drawn for up to 2,000 Bernoulli or binomial trials, and otherwise 200 of them.
     """
     last = whole_number("n_max", n_max, 1, 10**9)
-    is_cheap = isinstance(family, AbstractTrials) and np.all(
-        last * getattr(family, "trials", 1) <= 2000
-    )
+    is_cheap = isinstance(family, AbstractTrials) and np.all(family.base(last) <= _MOST_TRIALS)
     sizes = _some_sizes(1, last, last if is_cheap else _POWER_SIZES)
     chances = design.evidence_probability(family, hypothesis, alternative, truth, sizes, factor)
     _one(chances.shape[:-1])

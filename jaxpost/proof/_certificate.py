@@ -41,7 +41,10 @@ class Certificate:
 
     def to_json(self) -> str:
         if not isinstance(family := self.exact["family"], dict):
-            raise ValueError(f"a file cannot state your own family, {type(family).__name__}")
+            raise ValueError(
+                f"a file cannot state your own family, {type(family).__name__}, unless its class "
+                "is registered by families.register and keeps each argument in a field"
+            )
         table = {"format_version": FORMAT_VERSION, **self.exact, "n_max": int(self.exact["n_max"])}
         table |= {"modes": self.modes, "all_n": self.all_n, "proved": self.proved}
         table |= {key: value for key in ("reason", "ties") if (value := getattr(self, key))}

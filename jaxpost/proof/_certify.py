@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from jaxpost import expectation
-from jaxpost.engine import ArrayLike, as_real, broadcast_batch_shapes, enforce, is_traced
+from jaxpost.engine import ArrayLike, as_real, broadcast_batch_shapes, enforce, require_concrete
 from jaxpost.families import AbstractModel
 from jaxpost.files import Table, build_problem, describe, parse_problem
 from jaxpost.priors import AbstractPrior, nearest_atom
@@ -53,8 +53,8 @@ def certify(
     (2, 3, 4)
     """
     problem, last = expectation.Problem.of(family, prior, theta0, theta1), as_real("n_max", n_max)
-    if is_traced(problem, last):
-        raise ValueError("certify needs concrete numbers, so it cannot run under jit, vmap or grad")
+    message = "certify needs concrete numbers, so it cannot run under jit, vmap or grad"
+    require_concrete(message, problem, last)
     if shape := broadcast_batch_shapes(problem):
         raise ValueError(f"certify takes one problem, but this is a batch of shape {shape}")
     if problem.family.event_rank:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from jaxpost.files import Table
+from jaxpost.families import is_built_in
+from jaxpost.files import Table, family_class
 
 MAX_N_MAX = 10**5
 MAX_COUNT = 10**7
@@ -13,11 +14,8 @@ MAX_COUNT = 10**7
 # numbers adds one more. A proof would take it for another point, so it is refused out to 8.
 _NEAR_AN_ATOM = Fraction(8, 2**52)
 
-_CONJUGATES = {
-    "bernoulli": ("beta", "a", "b"),
-    "binomial": ("beta", "a", "b"),
-    "poisson": ("gamma", "shape", "rate"),
-}
+_CONJUGATES = {"binomial": ("beta", "a", "b"), "poisson": ("gamma", "shape", "rate")}
+"""For each law that a family can be `proved_as`: its conjugate prior's kind and parameters."""
 
 
 class NoProofError(Exception):
@@ -40,11 +38,11 @@ class Model(NamedTuple):
     def of(problem: Table) -> "Model":
         """From an exact table that is valid when rounded to floats."""
         family, theta0, theta1 = problem["family"], problem["theta0"], problem["theta1"]
-        if not isinstance(family, dict):
-            raise NoProofError(f"there are no proofs for {type(family).__name__} data")
-        if family["kind"] not in _CONJUGATES:
-            raise NoProofError(f"there are no proofs for {family['kind']} data")
-        conjugate, *names = _CONJUGATES[family["kind"]]
+        named = family_class(family)
+        # A user's subclass inherits `proved_as`, although it may have changed the law.
+        if not (isinstance(family, dict) and is_built_in(named) and named.proved_as):
+            raise NoProofError(f"there are no proofs for {named.kind} data")
+        conjugate, *names = _CONJUGATES[named.proved_as]
         listed, densities = defaultdict(Fraction), []
         parts = [*_parts(problem["prior"], Fraction(1))]
         is_discrete = all(isinstance(part, Fraction) for _, part in parts)

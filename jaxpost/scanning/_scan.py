@@ -37,7 +37,7 @@ class ScanResult(Tally):
     """Whether the folder now holds every chunk, those of other shards included."""
 
 
-class Estimate(NamedTuple):
+class ScanEstimate(NamedTuple):
     points: int
     chunks: int
     points_left: int
@@ -153,7 +153,7 @@ def estimate_scan(
     functions: Functions | None = None,
     shard: Shard = None,
     chunk_size: int | None = None,
-) -> Estimate:
+) -> ScanEstimate:
     """What `scan` would take, from a few blocks spread over the grid. Nothing is written."""
     job, (first, stride) = _job(spec, functions, chunk_size), _share(shard)
     job = job if out is None else resumed(job, Path(out))
@@ -166,7 +166,7 @@ def estimate_scan(
     kept = size * rows / points
     kept = kept if best is None else min(kept, best * job.chunks) + min(kept, best)
     disk = job.chunks * empty + kept * (stored - _SAMPLES * empty) / max(rows, 1)
-    return Estimate(size, job.chunks, left, round(disk), left * seconds / points)
+    return ScanEstimate(size, job.chunks, left, round(disk), left * seconds / points)
 
 
 def _samples(job: Job) -> Iterator[tuple[int, int, int, float]]:

@@ -13,14 +13,14 @@ import numpy as np
 
 from jaxpost.engine import Array
 from jaxpost.expectation import MAX_N_MAX, as_n_max
-from jaxpost.files import Table, check_name, fold_name, intended, number, parse_problem
+from jaxpost.families import AbstractFamily, is_built_in, registry
+from jaxpost.files import Table, check_name, describe, fold_name, intended, number, parse_problem
 from jaxpost.scanning._axes import MAX_POINTS, Axis, Listed, parse_axis
 from jaxpost.scanning._columns import ALWAYS, Column, named_column
 from jaxpost.scanning._selection import Selection
 
 _OWN_KEYS = "name", "axes", "columns", "where", "best", "by"
 _NAME = re.compile(r"[^\W\d][\w .'-]*")
-_FAMILIES = "bernoulli", "binomial", "poisson", "normal", "exponential", "geometric"
 _MAX_AXES = 32
 
 
@@ -152,8 +152,17 @@ def _template(table: Table, axes: dict[str, Axis]) -> Table:
         return number(name, value)
 
     problem = parse_problem(table, read, _OWN_KEYS)
-    if not isinstance(problem["family"], dict) or problem["family"]["kind"] not in _FAMILIES:
-        raise ValueError(f"a scan needs one of the families {', '.join(_FAMILIES)}")
+    if not isinstance(problem["family"], dict):
+        problem["family"] = describe("family", problem["family"])
+    family = problem["family"]
+    kinds = [
+        kind for kind, x in registry.items() if issubclass(x, AbstractFamily) and is_built_in(x)
+    ]
+    if not isinstance(family, dict) or family["kind"] not in kinds:
+        raise ValueError(
+            f"a scan needs one of the families {', '.join(kinds)}, or an exponential family of "
+            "your own whose class is registered by families.register"
+        )
     for name in axes:
         if name not in axes_in(problem):
             raise ValueError(f"the axis {name!r} is not used in the problem")

@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array, compiled
-from jaxpost.expectation import Kernel, quick_log_psi
+from jaxpost.expectation import MethodName, quick_log_psi
 from jaxpost.families import AbstractCountFamily, Bernoulli
 from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._optimizers import STEPS, Loss, Optimizer
-from jaxpost.searching._space import Space
+from jaxpost.searching._space import SearchSpace
 
 _ANNEALING = 0.2
 _DAMPING = 0.2
@@ -24,20 +24,20 @@ _TYPICAL_STEPS = 100
 class Ascent(NamedTuple):
     """Everything that is compiled in."""
 
-    space: Space
+    space: SearchSpace
     objective: Objective
     optimizer: Optimizer
     length: int
 
     @property
-    def kernel(self) -> Kernel:
+    def method(self) -> MethodName:
         """The fastest that is likely to cover the cells that matter."""
         space, family = self.space, self.space.family
         if space.holds_an_edge or not isinstance(family, AbstractCountFamily):
-            return "general"
+            return "adaptive sum"
         is_plain = isinstance(family, Bernoulli) and not space.constraints.is_beta
-        # The triangle declines the late cells of some curves. Only modes are known to come early.
-        return "triangle" if is_plain and self.objective is MODES else "walk"
+        # This method declines the late cells of some curves, and only modes come early.
+        return "short Bernoulli" if is_plain and self.objective is MODES else "ratio recurrence"
 
 
 class _Restart(NamedTuple):
@@ -56,7 +56,7 @@ def _linearised(ascent: Ascent, points: Array, last: Array) -> tuple[Array, Arra
     """The curves at a tile of points, and their slopes along each coordinate."""
 
     def curves(points: Array) -> Array:
-        return quick_log_psi(ascent.space.tile(points), ascent.length, last, ascent.kernel)
+        return quick_log_psi(ascent.space.tile(points), ascent.length, last, ascent.method)
 
     def along(axis: Array) -> tuple[Array, Array]:
         return jax.jvp(curves, (points,), (jnp.broadcast_to(axis, points.shape),))
@@ -85,7 +85,7 @@ def _whitening(objective: Objective, curve: Array, slopes: Array) -> Array:
     return lax.fori_loop(0, len(slopes), orthogonalise, jnp.eye(len(slopes))).T
 
 
-def _locate(space: Space, restart: _Restart) -> Array:
+def _locate(space: SearchSpace, restart: _Restart) -> Array:
     return space.clip(restart.origin + jnp.append(restart.frame @ restart.shift, 0.0))
 
 
@@ -102,7 +102,7 @@ def _step(
 
     def loss_near(shift: Array, curve: Array, slopes: Array) -> Array:
         """The loss at the point where the curve was computed, right to first order."""
-        # This is 0, but has a derivative, so reverse mode need not enter the kernel's loops.
+        # This is 0, but has a derivative, so reverse mode need not enter the method's loops.
         change = frame @ (shift - lax.stop_gradient(shift))
         return -objective.smooth(curve + change @ slopes, softness)
 

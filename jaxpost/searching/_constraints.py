@@ -16,8 +16,6 @@ MAX_BETAS = 6
 CONCENTRATIONS = Fraction(1, 10), Fraction(10_000)
 """The range of a + b for a Beta density."""
 
-_DEFAULT_HIGH = 5
-_DEFAULT_SIGMAS = 2
 _LEAST_FLOOR = Fraction(1, 10**100)
 
 Held: TypeAlias = Fraction | None
@@ -53,14 +51,7 @@ def _held(name: str, values: Any) -> list[Held]:
 
 def _range(family: families.AbstractFamily, given: Any) -> tuple[Fraction, Fraction]:
     space = family.space
-    if given is not None:
-        ends = _held("atom_range", given)
-    elif isinstance(family, families.Normal):
-        ends = [sign * _DEFAULT_SIGMAS * exact_number("sigma", family.sigma) for sign in (-1, 1)]
-    else:
-        low = min(space.high, 0) - _DEFAULT_HIGH if space.low == -np.inf else space.low
-        high = max(low, 0) + _DEFAULT_HIGH if space.high == np.inf else space.high
-        ends = [exact_number("an end of the range", float(end)) for end in (low, high)]
+    ends = _held("atom_range", [*map(float, family.usual_range())] if given is None else given)
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         raise ValueError("atom_range must be two numbers, the low end and the high end")
     low, high = ends[0], ends[1]
@@ -135,7 +126,7 @@ def constrain(
         f"the number of {name}", np.size(given) if np.ndim(given) else given, *limits
     )
     places: list[Held] = _held(name, given) if np.ndim(given) else [None] * size
-    if is_beta and not isinstance(family, families.Bernoulli | families.Binomial):
+    if is_beta and not isinstance(family, families.AbstractTrials):
         raise ValueError("Beta priors are searched for Bernoulli and binomial data only")
 
     theta0, theta1 = (

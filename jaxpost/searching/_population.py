@@ -12,7 +12,7 @@ from jaxpost.engine import Array, broadcasting, on_cpu, write_blocks
 from jaxpost.expectation import SHORT_N, Problem, log_psi, modes
 from jaxpost.searching._ascent import Ascent, ascend
 from jaxpost.searching._objectives import MODES, Objective
-from jaxpost.searching._space import Space
+from jaxpost.searching._space import SearchSpace
 
 _LEADERS = 64
 _FINALISTS = 64
@@ -37,10 +37,10 @@ class Effort(NamedTuple):
     def of(ascent: Ascent) -> "Effort":
         """Less where a gradient costs more, so that each takes about a minute or less."""
         rounds, tiles, restarts = {
-            "triangle": (60, 4, 32),
-            "walk": (max(6000 // max(ascent.length, 150), 3), 2, 16),
-            "general": (max(1200 // max(ascent.length, 40), 3), 2, 4),
-        }[ascent.kernel]
+            "short Bernoulli": (60, 4, 32),
+            "ratio recurrence": (max(6000 // max(ascent.length, 150), 3), 2, 16),
+            "adaptive sum": (max(1200 // max(ascent.length, 40), 3), 2, 4),
+        }[ascent.method]
         if on_cpu():
             return Effort(rounds, tiles, restarts)
         return Effort(rounds, 1, restarts * _GPU_FACTOR)
@@ -91,7 +91,7 @@ def _best_of_basins(landmarks: np.ndarray, merits: np.ndarray) -> np.ndarray:
     return np.array(kept)
 
 
-def _horizon(space: Space, leaders: np.ndarray, n_max: int) -> int:
+def _horizon(space: SearchSpace, leaders: np.ndarray, n_max: int) -> int:
     """The last n worth optimising over: somewhat past the last mode of the best points."""
     best = space.problem(space.values(leaders[:8]))
     is_mode = np.asarray(modes(*best.arguments, n_max).is_maximum)

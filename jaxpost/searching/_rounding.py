@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxpost.files import Table, simplest_between
 from jaxpost.searching._constraints import CONCENTRATIONS
-from jaxpost.searching._space import Space, Values
+from jaxpost.searching._space import SearchSpace, Values
 
 _SLACK = 1e-3
 _PRECISIONS = [Fraction(1, 2**bits) for bits in (*range(1, 25), 28, 32, 36, 40, 44)]
@@ -22,7 +22,7 @@ Choice: TypeAlias = tuple[Fraction, ...]
 class Rounding:
     """The exact problems near one point. The largest free weight takes what the others leave."""
 
-    def __init__(self, space: Space, point: np.ndarray) -> None:
+    def __init__(self, space: SearchSpace, point: np.ndarray) -> None:
         rules, floats = space.constraints, space.values(point)
         self.space, self.roles = space, space.roles(point).tolist()
         self.floats = floats

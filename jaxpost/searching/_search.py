@@ -21,7 +21,7 @@ from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, Objective, as_ob
 from jaxpost.searching._optimizers import as_optimizer
 from jaxpost.searching._population import Effort, evolve, true_scores
 from jaxpost.searching._rounding import Rounding
-from jaxpost.searching._space import Space, Values
+from jaxpost.searching._space import SearchSpace, Values
 from jaxpost.searching._start import Start, points_near
 
 DEFAULT_MIN_WEIGHT = Fraction(1, 3001)
@@ -99,7 +99,7 @@ def search(
         family, atoms, betas, weights, (theta0, theta1), free_theta1, min_weight, atom_range
     )
     n_max = whole_number("n_max", n_max, 3, MAX_N_MAX)
-    space, goal = Space(rules), as_objective(objective, n_max)
+    space, goal = SearchSpace(rules), as_objective(objective, n_max)
     ascent = Ascent(space, goal, as_optimizer(optimizer, space.coordinates), n_max + 1)
     effort = Effort.of(ascent)
     budget = _budget(rounds, seconds, effort)
@@ -137,7 +137,7 @@ def _budget(rounds: ArrayLike, seconds: ArrayLike, effort: Effort) -> Budget:
 
 
 def _settle(
-    space: Space, objective: Objective, finalists: np.ndarray, n_max: int
+    space: SearchSpace, objective: Objective, finalists: np.ndarray, n_max: int
 ) -> tuple[Certificate, float]:
     """Round and prove the finalists, easiest first, until one is proved for all n."""
 

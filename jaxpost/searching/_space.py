@@ -43,7 +43,7 @@ def _or_held(free: Array, held: Sequence[Held]) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Space:
+class SearchSpace:
     constraints: Constraints = dataclasses.field(hash=False)
 
     @functools.cached_property

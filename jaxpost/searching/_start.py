@@ -11,7 +11,7 @@ from jaxpost.expectation import Problem
 from jaxpost.families import AbstractModel
 from jaxpost.files import describe, read_problem
 from jaxpost.proof import Certificate
-from jaxpost.searching._space import Space, Values
+from jaxpost.searching._space import SearchSpace, Values
 
 
 class Start(NamedTuple):
@@ -54,7 +54,9 @@ class Start(NamedTuple):
         return (None, size) if len(self.values.concentrations) else (size, None)
 
 
-def points_near(space: Space, start: Start, rng: np.random.Generator, count: int) -> np.ndarray:
+def points_near(
+    space: SearchSpace, start: Start, rng: np.random.Generator, count: int
+) -> np.ndarray:
     """Copies of `start`, moved inside the constraints. Components that it lacks are drawn."""
     places, weights, concentrations, thetas = start.values
     if describe("family", start.family) != space.constraints.family:

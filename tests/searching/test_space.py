@@ -13,7 +13,7 @@ from jaxpost.files import build_problem, intended, simplest_between
 from jaxpost.searching._constraints import constrain
 from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, REBOUND
 from jaxpost.searching._rounding import Rounding
-from jaxpost.searching._space import Space
+from jaxpost.searching._space import SearchSpace
 from jaxpost.searching._start import Start, points_near
 
 COIN = families.Bernoulli()
@@ -22,7 +22,7 @@ DEFAULTS |= {"free_theta1": False, "min_weight": 1 / 3001, "atom_range": None}
 
 
 def space_of(**given):
-    return Space(constrain(**DEFAULTS | given))
+    return SearchSpace(constrain(**DEFAULTS | given))
 
 
 @pytest.mark.parametrize(
