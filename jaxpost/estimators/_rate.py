@@ -28,12 +28,15 @@ from jaxpost.estimators._singularities import (
     singularities,
 )
 from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, Location
+from jaxpost.numerics import Bracket
 from jaxpost.theory._fisher import raw_information
 
 _RATIO = 8.0  # Powers of two shift a float exactly.
 _STEPS = _RATIO ** -np.arange(1.0, 31.0)
 _WORST_ERROR = 0.03
 _MAX_N = 1e12
+_LOG_LEAST_STEP = -600.0  # The integrals reach only a little nearer to a singular point.
+_MOST_ROUNDS = 40
 _UNDETERMINED = math.nan, False, math.inf
 
 
@@ -168,19 +171,19 @@ def normalising_factor(family: AbstractModel, theta: ArrayLike, n: ArrayLike) ->
     def gap(log_step: Array) -> Array:
         return np.log(4 * n.ravel() * _distances(family, theta, np.exp(log_step)))
 
-    # The secant rule, on logs in which the distance is nearly straight.
-    old = np.minimum(-np.log(n.ravel()) / 2, widest)
-    old_gap, steepness = gap(old), 2.0
-    for _ in range(40):
-        new = np.clip(old - np.clip(old_gap / steepness, -50, 5), -600, widest)
-        new_gap = gap(new)
-        with np.errstate(all="ignore"):
-            steepness = np.clip(
-                np.nan_to_num((new_gap - old_gap) / (new - old), nan=2.0), 0.05, 2.5
-            )
-        old, old_gap = new, new_gap
-        if not (abs(new_gap) > 1e-7).any():
-            break
+    # In logs the distance is nearly a straight line. The first bracket takes its values from the
+    # line of a regular family with I = 1, and the root finder corrects them.
+    log_step = np.minimum(-np.log(n.ravel()) / 2, widest)
+    gaps = gap(log_step)
+    ends = np.stack([np.broadcast_to(end, gaps.shape) for end in (_LOG_LEAST_STEP, widest)])
+    with np.errstate(all="ignore"):
+        bracket = Bracket(ends, gaps + 2 * (ends - log_step))
+        for _ in range(_MOST_ROUNDS):
+            if not (is_open := abs(gaps) > 1e-7).any():
+                break
+            bracket = bracket.moved(log_step, gaps)
+            log_step = np.where(is_open, bracket.trial(), log_step)
+            gaps = gap(log_step)
     demand = "be so large that the step lies within the range, and so small that floats can hold it"
-    enforce([Requirement("n", n.ravel(), abs(old_gap) < 1e-5, demand)])
-    return np.exp(-old).reshape(old.shape[:-1] + n.shape)
+    enforce([Requirement("n", n.ravel(), abs(gaps) < 1e-5, demand)])
+    return np.exp(-log_step).reshape(gaps.shape[:-1] + n.shape)

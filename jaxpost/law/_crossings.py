@@ -1,42 +1,46 @@
-"""Where the level crosses a threshold.
+"""Where the log odds, as a function of the statistic u, cross a threshold.
 
-The level is surveyed on a grid that holds every landmark of the priors. Its turns are refined, and
-between two turns it is monotone, so it crosses at most once.
+They are tabulated on a grid that holds every landmark of the priors. Each turning point that the
+grid shows is refined. Between two of those they are monotone, and so cross at most once.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost.engine import EPSILON, Array
+from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily
 from jaxpost.law._predictive import ANY_THETA, statistics_at
+from jaxpost.numerics import ROW, Bracket, Peak
 
-Level: TypeAlias = Callable[[Array], tuple[Array, Array]]
-"""Maps `ROW` values of u to the level and its rounding error."""
+LogOdds: TypeAlias = Callable[[Array], tuple[Array, Array]]
+"""Maps `ROW` values of u to the log odds and a bound on their rounding error."""
 
-ROW = 16
-_EVEN = np.linspace(0, 1, 17)
+_EVEN = np.linspace(0, 1, 17)  # Shares of the way from the first landmark to the last.
+# Distances beyond the outermost landmarks, in standard deviations of u, out to 2⁵¹ of them.
 _OUTWARD = np.append(2.0 ** np.arange(-1, 9), 8.0 ** np.arange(3, 18))
-_RUNGS, _MOST_RUNGS = 2.0 ** np.arange(-1, 24), 512  # In deviations.
-_TO_EITHER_SIDE = np.append(np.arange(-7, 0), np.arange(9)) / np.append([8] * 7, [9] * 9)
-_NEAR_THE_SECANT = np.outer([-1, 1], [3e-2, 1e-3, 1e-5, 1e-8, 1e-12]).ravel()
-_MOST_ZOOMS = 40
+# Distances from each landmark into the gaps beside it, in standard deviations of u.
+_BESIDE = 2.0 ** np.arange(-1, 24)
+_MOST_BESIDE = 512  # Room for ten landmarks that use every distance on both sides.
+# A round shrinks a bracket at least fourfold, so this many reach 1e-24 of its width.
+_MOST_ROUNDS = 40
 
 
 class LogOddsGrid(NamedTuple):
-    """The nodes are sorted, and padded with ∞. The level is monotone from each turn to the next."""
+    """The log odds at some values of u. They are monotone from each turning point to the next."""
 
     nodes: Array
+    """Sorted, and padded with ∞."""
     levels: Array
+    """The log odds at the nodes."""
     noise: Array
+    """Bounds on their rounding errors."""
     turns: Array
-    """Where the level may peak or dip, as (turns, 3): between the first and the last, and so far
-    at the middle. The ends of the grid are turns too."""
+    """The turning points, as (turns, 3). Each lies between the first and the last of its row, and
+    the middle one is the best guess so far. The ends of the grid count as turning points too."""
     turn_levels: Array
     turn_count: Array
     is_constant: Array
@@ -44,16 +48,17 @@ class LogOddsGrid(NamedTuple):
 
 
 class Crossings(NamedTuple):
-    """The level is above the threshold on every other stretch between cuts."""
+    """The log odds are above the threshold on every other stretch between cuts."""
 
     cuts: Array
     """Sorted and padded with ∞. Each is the first float, or integer, of a stretch."""
     starts_above: Array
     lower: Array
-    """Of the u that are beside a cut or at a turn, the one not above that has the highest level."""
+    """Among the u beside a cut or at a turning point, the one whose log odds are `lower_level`."""
     lower_level: Array
+    """The highest log odds of those u that are not above the threshold."""
     upper_level: Array
-    """The lowest level of those that are above."""
+    """The lowest log odds of those that are above it."""
 
     @property
     def rises(self) -> Array:
@@ -61,15 +66,15 @@ class Crossings(NamedTuple):
         return (jnp.arange(len(self.cuts)) % 2 == 1) == self.starts_above
 
 
-def _ladders(means: Array, steps: Array) -> Array:
+def _nodes_beside(means: Array, steps: Array) -> Array:
     """Nodes that widen from each sorted mean into the gaps beside it, padded with ∞."""
     gaps = jnp.nan_to_num(jnp.diff(means, prepend=-jnp.inf, append=jnp.inf), nan=jnp.inf)
     # The outermost means have the rest of the grid beyond them.
     gaps = jnp.where(gaps < 1e300, gaps, 0.0)
-    offsets = _RUNGS[:, None, None] * steps
+    offsets = _BESIDE[:, None, None] * steps
     fits = offsets < jnp.stack([gaps[:-1], gaps[1:]]) / 3
     nodes = (means + offsets * np.array([[-1], [1]])).ravel()
-    (index,) = jnp.nonzero(fits.ravel(), size=_MOST_RUNGS, fill_value=len(nodes))
+    (index,) = jnp.nonzero(fits.ravel(), size=_MOST_BESIDE, fill_value=len(nodes))
     return jnp.append(nodes, jnp.inf)[index]
 
 
@@ -95,7 +100,7 @@ def _grid(
             means[first] - steps[first] * _OUTWARD,
             means[last] + steps[last] * _OUTWARD,
             low + (means[first] - low) / (1 + _OUTWARD),
-            _ladders(ordered, ordered_steps) if may_ripple else jnp.zeros(0),
+            _nodes_beside(ordered, ordered_steps) if may_ripple else jnp.zeros(0),
         ]
     )
     if family.lattice:
@@ -109,18 +114,25 @@ def _grid(
 
 
 def tabulate(
-    family: AbstractFamily, level: Level, landmarks: Array, n: Array, error: float, may_ripple: bool
+    family: AbstractFamily,
+    log_odds: LogOdds,
+    landmarks: Array,
+    n: Array,
+    error: float,
+    may_ripple: bool,
 ) -> LogOddsGrid:
-    """`error` is that of the level beyond its rounding. Smaller wiggles are no turns.
+    """The log odds on a grid, with their turning points.
 
-    A level that `may_ripple` can turn twice at a landmark, too slightly for its neighbours to show.
+    `error` bounds the error of the log odds beyond their rounding, and a smaller wiggle is no
+    turning point. Log odds that `may_ripple` can turn twice beside a landmark, too slightly for
+    the next landmarks to show it, and get a finer grid.
     """
     nodes, least, most = _grid(family, landmarks, n, may_ripple)
     size, count = len(nodes), (nodes < jnp.inf).sum()
 
     def fill(i: Array, found: Array) -> Array:
         row = nodes[jnp.minimum(i * ROW + jnp.arange(ROW), count - 1)]
-        return lax.dynamic_update_slice_in_dim(found, jnp.stack(level(row)), i * ROW, 1)
+        return lax.dynamic_update_slice_in_dim(found, jnp.stack(log_odds(row)), i * ROW, 1)
 
     levels, noise = lax.fori_loop(0, -(-count // ROW), fill, jnp.full((2, size), jnp.nan))
     # Far from every landmark a marginal may be out of reach, or noise, and the grid then ends.
@@ -144,90 +156,62 @@ def tabulate(
     return LogOddsGrid(nodes, levels, noise, *turns, is_constant, failed)
 
 
-class _Zoom(NamedTuple):
-    places: Array
-    """The two ends, with the best point between them."""
-    levels: Array
-    rounds: Array
+def _refined(
+    log_odds: LogOdds, peak: Peak, sign: Array, root: Bracket, task: Array, lattice: bool
+) -> tuple[Peak, Bracket, Array]:
+    """Close in on the `peak` of sign · log odds if `task` is 0, or on the `root` if it is 1.
 
+    One loop does both, so that the log odds are compiled once. The last result says if it met NaN.
+    """
 
-def _zoom(
-    level: Level, start: _Zoom, is_turn: Array, sign: Array, threshold: Array, lattice: bool
-) -> _Zoom:
-    """Close in on the top of sign · level, or on where the level passes the threshold."""
+    def is_open(state: tuple[Peak, Bracket, Array]) -> Array:
+        peak, root, rounds = state
+        is_wide = (task == 0) & peak.is_open(lattice) | (task == 1) & root.is_open(lattice)
+        return is_wide & (rounds < _MOST_ROUNDS)
 
-    def is_open(zoom: _Zoom) -> Array:
-        (low, _, high), heights = zoom.places, sign * zoom.levels
-        finest = 1.0 + is_turn if lattice else 2 * EPSILON * jnp.maximum(abs(low), abs(high))
-        is_flat = ~(heights[1] - heights[::2].min() > 4 * EPSILON * jnp.abs(heights[1]))
-        return (high - low > finest) & ~(is_turn & is_flat) & (zoom.rounds < _MOST_ZOOMS)
-
-    def narrow(zoom: _Zoom) -> _Zoom:
-        (low, best, high), (at_low, _, at_high) = zoom.places, zoom.levels
-        around = best + _TO_EITHER_SIDE * jnp.where(_TO_EITHER_SIDE < 0, best - low, high - best)
-        secant = jnp.nan_to_num((threshold - at_low) / (at_high - at_low), nan=0.5)
-        shares = jnp.sort(
-            jnp.append(jnp.clip(secant + _NEAR_THE_SECANT, 0, 1), np.arange(1, 7) / 7)
-        )
-        row = jnp.where(is_turn, around, jnp.clip(low + (high - low) * shares, low, high))
+    def narrow(state: tuple[Peak, Bracket, Array]) -> tuple[Peak, Bracket, Array]:
+        peak, root, rounds = state
+        row = jnp.where(task == 0, peak.trials(), root.trials())
         row = jnp.round(row) if lattice else row
-        places, levels = jnp.hstack([low, row, high]), jnp.hstack([at_low, level(row)[0], at_high])
+        values = log_odds(row)[0]
+        rounds = jnp.where(jnp.isnan(values).any(), jnp.nan, rounds + 1)
+        return peak.narrowed(row, sign * values), root.narrowed(row, values), rounds
 
-        top = places[
-            jnp.nanargmax(
-                jnp.where(places == best, jnp.nextafter(sign * levels, jnp.inf), sign * levels)
-            )
-        ]
-        passed = ((levels > threshold) == (at_high > threshold)) & (places > low)
-        middle = jnp.where(is_turn, top, places[jnp.argmax(passed)])
-        left = jnp.maximum((places < middle).sum() - 1, 0)
-        right = jnp.minimum((places <= middle).sum(), ROW + 1)
-        here = jnp.argmax(places == middle)
-        chosen = jnp.stack([left, here, jnp.where(is_turn, right, here)])
-        spoilt = jnp.where(jnp.isnan(levels).any(), jnp.nan, 0.0)
-        return _Zoom(places[chosen] + spoilt, levels[chosen], zoom.rounds + 1)
-
-    return lax.while_loop(is_open, narrow, start)
+    peak, root, rounds = lax.while_loop(is_open, narrow, (peak, root, jnp.zeros(())))
+    return peak, root, jnp.isnan(rounds)
 
 
 def cross(
-    level: Level, found: LogOddsGrid, threshold: Array, lattice: bool
+    log_odds: LogOdds, found: LogOddsGrid, threshold: Array, lattice: bool
 ) -> tuple[LogOddsGrid, Crossings]:
-    """The survey with its turns refined, which another threshold can reuse, and the crossings."""
+    """The grid with its turning points refined, to reuse at another threshold, and the cuts."""
     size, threshold = len(found.nodes), lax.stop_gradient(threshold)
 
-    # Turns and crossings take turns in one loop, so that the level is compiled once.
+    # An even step refines the next turning point, and an odd one the crossing that precedes it.
     def work(
-        task: Array, state: tuple[LogOddsGrid, Array, Array]
+        step: Array, state: tuple[LogOddsGrid, Array, Array]
     ) -> tuple[LogOddsGrid, Array, Array]:
         found, edges, edge_levels = state
-        j, is_turn = task // 2 + 1, task % 2 == 0
+        j, is_turn = step // 2 + 1, step % 2 == 0
         (first, last), (at_first, at_last) = (
             lax.dynamic_slice_in_dim(x, j - 1, 2) for x in (found.turns[:, 1], found.turn_levels)
         )
         sign = jnp.where(at_last > at_first, 1.0, -1.0)
-        turn = _Zoom(found.turns[j], jnp.stack([-sign * jnp.inf, at_last, -sign * jnp.inf]), 0)
-
-        inside = (found.nodes > first) & (found.nodes < last)
-        places = jnp.hstack([first, jnp.where(inside, found.nodes, jnp.nan), last])
-        levels = jnp.hstack([at_first, found.levels, at_last])
-        passed = ((levels > threshold) == (at_last > threshold)) & (places > first)
-        right = jnp.argmax(passed)
-        left = jnp.nanargmax(jnp.where(places < places[right], places, jnp.nan))
-        ends = jnp.stack([left, right, right])
-        crosses = (at_first > threshold) != (at_last > threshold)
-        root = _Zoom(places[ends], levels[ends], jnp.where(crosses, 0, _MOST_ZOOMS))
-
-        start = jax.tree.map(lambda x, y: jnp.where(is_turn, x, y), turn, root)
-        end = _zoom(level, start, is_turn, sign, threshold, lattice)
-        refined = jnp.where(is_turn, end.places[1], found.turns[j])
-        found = found._replace(
-            turns=found.turns.at[j].set(refined),
-            turn_levels=found.turn_levels.at[j].set(jnp.where(is_turn, end.levels[1], at_last)),
-            failed=found.failed | ((is_turn | crosses) & jnp.isnan(end.places[1])),
+        peak = Peak(*found.turns[j], top=sign * at_last, floor=-jnp.inf)
+        inside = jnp.where((found.nodes > first) & (found.nodes < last), found.nodes, jnp.nan)
+        whole = Bracket(jnp.stack([first, last]), jnp.stack([at_first, at_last]), threshold)
+        crosses = ~is_turn & ((at_first > threshold) != (at_last > threshold))
+        task = jnp.where(is_turn, 0, 2 - crosses)
+        peak, root, failed = _refined(
+            log_odds, peak, sign, whole.narrowed(inside, found.levels), task, lattice
         )
-        row = jnp.where(crosses & ~is_turn, j, size)
-        return found, edges.at[row].set(end.places[:2]), edge_levels.at[row].set(end.levels[:2])
+        turn, row = jnp.where(is_turn, j, size), jnp.where(crosses, j, size)
+        found = found._replace(
+            turns=found.turns.at[turn].set(peak.best),
+            turn_levels=found.turn_levels.at[turn].set(sign * peak.top),
+            failed=found.failed | failed,
+        )
+        return found, edges.at[row].set(root.places), edge_levels.at[row].set(root.values)
 
     start = found, jnp.full((size, 2), jnp.inf), jnp.full((size, 2), jnp.nan)
     found, edges, edge_levels = lax.fori_loop(0, 2 * (found.turn_count - 1), work, start)

@@ -5,9 +5,10 @@ from jaxpost.numerics._fixed import GAUSS, TANH_SINH, FixedRule
 from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
 from jaxpost.numerics._interval import Node, integrate_interval
 from jaxpost.numerics._matrix import invert
+from jaxpost.numerics._maximum import Peak, maximise
 from jaxpost.numerics._nearby import evaluate_at_gap, evaluate_near, sees_gaps
 from jaxpost.numerics._peak import concave_ceiling
-from jaxpost.numerics._roots import as_root, bisect, find_root, polished
+from jaxpost.numerics._roots import ROW, Bracket, as_root, bisect, find_root, polished
 from jaxpost.numerics._scaled import Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope
 from jaxpost.numerics._special import (
@@ -28,11 +29,14 @@ from jaxpost.numerics._special import (
 __all__ = [
     "GAUSS",
     "NEAR",
+    "ROW",
     "TANH_SINH",
+    "Bracket",
     "Domain",
     "FixedRule",
     "Integrand",
     "Node",
+    "Peak",
     "Scaled",
     "Split",
     "are_too_many",
@@ -55,6 +59,7 @@ __all__ = [
     "log1p",
     "log1p_gap",
     "log_quotient",
+    "maximise",
     "minus_product",
     "nonzero",
     "pascal_triangle",

@@ -14,9 +14,9 @@ from jax.interpreters import partial_eval
 from jaxpost.engine import EPSILON, Array, Closure, broadcasting, compiled
 from jaxpost.numerics._operations import MOST_STEPS, Kind, inner_quantities
 from jaxpost.numerics._roughness import LOST, grid_over, rough_places
+from jaxpost.numerics._sign_changes import Places, criteria, isolate, quantity_sizes
 from jaxpost.numerics._slopes import slope
 from jaxpost.numerics._special import divide
-from jaxpost.numerics._zoom import Places, criteria, survey, zoom
 
 _LEAST_ROOM = 48  # For the places that only a scan of the function's values shows.
 _ROOM_FOR_FALSE_ALARMS = 1024
@@ -127,14 +127,14 @@ def _moving_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 def _locate(log_f: Closure, low: Array, high: Array, keep_smooth: bool) -> tuple[Array, Array]:
     """The places that matter, and for each the criterion that vanishes there."""
-    quantities = survey(log_f)
+    quantities = quantity_sizes(log_f)
     kinds = np.concatenate([np.full(q.value, q.kind) for q in quantities])
     # Each quantity can cross zero on both sides of a turn, and each entry of a table can step.
     room = _LEAST_ROOM + 2 * len(kinds) + 2 * max(q.table_size for q in quantities)
     # One floor or sine can make any number of features.
     room += MOST_STEPS * bool(np.isin(kinds, [Kind.STAIRS, Kind.WAVE]).any())
 
-    found = zoom(log_f, kinds, _first_edges(low, high), 4 * room + _ROOM_FOR_FALSE_ALARMS)
+    found = isolate(log_f, kinds, _first_edges(low, high), 4 * room + _ROOM_FOR_FALSE_ALARMS)
     places = jnp.where(jnp.abs(found.place) < _NEAREST, 0.0, found.place)
     is_rough, log_mass = _assess(log_f, found._replace(place=places), low, high)
     # Far out, a smooth place is only where some formula guards against overflow.

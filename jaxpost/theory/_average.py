@@ -19,11 +19,10 @@ from jaxpost.engine import (
     with_real_leaves,
 )
 from jaxpost.families import AbstractModel, ClosedUnderAverages, Curved, as_model, average_of
-from jaxpost.numerics import NEAR, as_root, bisect, log1p_gap, slope
+from jaxpost.numerics import NEAR, as_root, log1p_gap, maximise, slope
 
 _SCAN = np.linspace(0, 1, 1025)
 _BETWEEN = np.linspace(0, 1, 65)
-_BASINS_AT_ONCE = 4
 _PROJECTIONS_AT_ONCE = 128
 
 
@@ -75,26 +74,10 @@ def _projection(pair: Pair) -> GeometricAverage:
     def score(theta: Array) -> Array:
         return slope(distance, theta)
 
-    # The curve may come near the average many times, and the grid cannot say which time is nearest.
+    # The curve may come near the average many times, most likely between θ0 and θ1.
     near = lax.stop_gradient(theta0 + (theta1 - theta0) * _BETWEEN)
     grid = jnp.sort(jnp.append(near, family.space.spread(_SCAN)))
-    heights = jnp.nan_to_num(lax.stop_gradient(distance(grid)), nan=jnp.inf, posinf=jnp.inf)
-    around = jnp.pad(heights, 1, constant_values=jnp.inf)
-    is_basin = (heights < around[:-2]) & (heights <= around[2:])
-    (places,) = jnp.nonzero(is_basin, size=len(grid), fill_value=heights.argmin())
-
-    def refine(turn: Array, best: Array) -> Array:
-        basins = grid[lax.dynamic_slice_in_dim(places, turn * _BASINS_AT_ONCE, _BASINS_AT_ONCE)]
-        lows = jnp.where(grid < basins[:, None], grid, grid[0]).max(axis=1)
-        highs = jnp.where(grid > basins[:, None], grid, grid[-1]).min(axis=1)
-        # Of equally near members, one between θ0 and θ1 comes first.
-        lows, highs = jnp.append(near.min(), lows), jnp.append(near.max(), highs)
-        candidates = jnp.hstack([best, bisect(lambda x: score(x) > 0, lows, highs)[1], basins])
-        heights = jnp.nan_to_num(lax.stop_gradient(distance(candidates)), nan=jnp.inf)
-        heights = jnp.where(jnp.isnan(candidates), jnp.inf, heights)
-        return candidates[jnp.argmax(heights <= heights.min() * (1 + 1e-9) + 1e-28)]
-
-    best = lax.fori_loop(0, is_basin.sum() // _BASINS_AT_ONCE + 1, refine, jnp.array(jnp.nan))
+    best = maximise(lambda theta: -distance(theta), grid, (near.min(), near.max()))
     inside = family.space.interior.contains(best)
     theta2 = jnp.where(inside, as_root(lambda x: jnp.where(inside, score(x), x), best), best)
     return GeometricAverage(theta2, log_w, distance(theta2))

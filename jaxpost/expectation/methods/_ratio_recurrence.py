@@ -26,7 +26,7 @@ from jaxpost.expectation.methods._ratio_sum import (
     walk,
 )
 from jaxpost.families import AbstractCountFamily, Linear
-from jaxpost.numerics import Split, log, nonzero
+from jaxpost.numerics import Split, bisect, log, nonzero
 
 _MAX_SLABS = 6
 _MAX_DEVIATION = 1200.0  # Wider sums are quicker to integrate.
@@ -77,15 +77,11 @@ def _peak(setting: AtomTerms, n: Array) -> Array:
             growth = jax.tree.map(lambda x, g: jnp.where(x == top, g, 0.0), logs, growth)
         return terms.chance.at(k) > growth.reduce(jnp.maximum)
 
-    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        k, step = state
-        return jnp.where(rises(k + step), k + step, k), step / 2
-
     first, second = (
         setting.family.statistic(theta, n) for theta in (setting.theta0, setting.theta1)
     )
     reach = jnp.minimum(8 * (1 + first.guess + second.guess), first.high)
-    return lax.fori_loop(0, _BISECTIONS, halve, (jnp.zeros_like(reach), reach / 2))[0]
+    return bisect(lambda k: ~rises(k), 0.0, reach, _BISECTIONS)[0]
 
 
 def terms_with_peaks(problems: Problem, n: Array, order: int = 0) -> AtomTerms:

@@ -19,7 +19,7 @@ from jaxpost.engine import Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods._atom_terms import ABSENT
 from jaxpost.families import AbstractContinuousFamily
-from jaxpost.numerics import Split, exp, log, nonzero
+from jaxpost.numerics import Split, bisect, exp, log, nonzero
 
 _MOST_ATOMS = 16
 _NODES = 16
@@ -90,16 +90,11 @@ def _peak(setting: Setting, n: Array, tilts: list[Array]) -> Split:
         gain = family.log_change(setting.theta1, n, Split(mean, offset), nudge)
         return gain > after - before
 
-    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        offset, step = state
-        return jnp.where(rises(offset + step), offset + step, offset), step / 2
-
     reach = abs(family.statistic(setting.theta0, n).guess - mean) + deviation * (
         1 + deviation * _spread(tilts)
     )
-    below = jnp.minimum(reach, mean - low)
-    offset, step = lax.fori_loop(0, _BISECTIONS, halve, (-below, (below + reach) / 2))
-    return Split(mean, offset + step)
+    ends = bisect(lambda x: ~rises(x), -jnp.minimum(reach, mean - low), reach, _BISECTIONS)
+    return Split(mean, (ends[0] + ends[1]) / 2)
 
 
 def _step(setting: Setting, n: Array, start: Split, logs: list[Array], tilts: list[Array]) -> Array:

@@ -47,7 +47,7 @@ class _State(NamedTuple):
     found: Places
 
 
-def survey(f: Callable[[Array], Array]) -> list[Quantity]:
+def quantity_sizes(f: Callable[[Array], Array]) -> list[Quantity]:
     """The inner quantities of f, each with its size in place of its value."""
     sizes = []
 
@@ -67,7 +67,7 @@ def criteria(f: Callable[[Array], Array], x: Array) -> Array:
     return jnp.stack(jax.jvp(quantities, (x,), (jnp.ones_like(x),)))
 
 
-def zoom(f: Callable[[Array], Array], kinds: np.ndarray, edges: Array, room: int) -> Places:
+def isolate(f: Callable[[Array], Array], kinds: np.ndarray, edges: Array, room: int) -> Places:
     """The places of f's features between the sorted `edges`, of which `room` can be kept.
 
     `kinds` has the kind of each column of `criteria`.
