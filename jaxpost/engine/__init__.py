@@ -65,7 +65,7 @@ from jaxpost.engine._parameters import (
     with_real_leaves,
     with_trailing_axes,
 )
-from jaxpost.engine._programs import compiled
+from jaxpost.engine._programs import compiled, is_tuned_for_cpu, traced_once
 from jaxpost.engine._tiles import BLOCK_CELLS, block_size, page_size, piece_indices
 
 __all__ = [
@@ -116,6 +116,7 @@ __all__ = [
     "first_nan",
     "gathered",
     "is_traced",
+    "is_tuned_for_cpu",
     "lasting_digest",
     "matrix_field",
     "methods_used",
@@ -138,6 +139,7 @@ __all__ = [
     "stop_gradient",
     "surely",
     "theta_field",
+    "traced_once",
     "unbatched_field",
     "unfused",
     "vector_field",

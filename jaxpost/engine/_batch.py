@@ -24,9 +24,6 @@ from jaxpost.engine._parameters import broadcast_batch_shapes, named_leaves, pad
 MAX_VALUES = 2**31 - 1
 """The most values that one call gives: 17 GB of them, and the range of a 32-bit index."""
 
-# For so few problems, NumPy has an answer before a compiled program could be handed its arguments.
-_SMALL_JOB = 4
-
 _STATIC = {"static": True}
 
 Requirements = Callable[[Any], Iterable[Requirement]]
@@ -70,9 +67,8 @@ class Batch:
     rank: int = dataclasses.field(metadata=_STATIC)
     size_bound: float = dataclasses.field(default=math.inf, metadata=_STATIC)
     """A power of two above every n, if all problems are known to share their n; otherwise ∞."""
-    is_small_job: bool | None = dataclasses.field(default=None, metadata=_STATIC)
-    """Whether the whole job, of which this may be a piece, is a few concrete problems. It is None
-    until the job starts."""
+    job_size: float = dataclasses.field(default=math.inf, metadata=_STATIC)
+    """The problems in the whole job, of which this may be a piece; 0 for one with no batch axes."""
     unchecked: Requirements | None = dataclasses.field(default=None, metadata=_STATIC)
     """Requirements that wait for the values of traced problems."""
 
@@ -106,14 +102,14 @@ class Batch:
                 namespace(wanted).broadcast_to(wanted, own + n.shape), own, (n.size,)
             )
         n, unchecked = with_rank(n, (), (n.size,)), requirements if is_traced(problem) else None
-        structure = jax.tree.structure(problem)
-        return Batch(leaves, n, wanted, structure, rank, _size_bound(n), None, unchecked)
+        structure, job_size = jax.tree.structure(problem), math.prod(shape) if shape else 0
+        return Batch(leaves, n, wanted, structure, rank, _size_bound(n), job_size, unchecked)
 
     @staticmethod
     def stacked(problems: Any, length: int) -> "Batch":
         """A piece of a large job: problems as `vmap` stacks them, at n = 0 … length − 1."""
         (leaves, structure), n = jax.tree.flatten(problems), np.arange(float(length))[None]
-        return Batch(leaves, n, None, structure, 1, _size_bound(n), is_small_job=False)
+        return Batch(leaves, n, None, structure, 1, _size_bound(n))
 
     @functools.cached_property
     def problem(self) -> Any:
@@ -131,6 +127,11 @@ class Batch:
     def length(self) -> int:
         """How many n each problem has."""
         return self.n.shape[-1]
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the job is a single problem, whose time is nearly all compilation."""
+        return not self.job_size
 
     @property
     def parameters(self) -> int:
@@ -151,7 +152,6 @@ class Batch:
         return batch.replace(
             wanted=None if batch.wanted_cells.all() else batch.wanted,
             size_bound=_size_bound(batch.n),
-            is_small_job=self.is_small_job is not False and batch.size <= _SMALL_JOB,
         )
 
     @property

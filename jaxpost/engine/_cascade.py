@@ -19,6 +19,10 @@ from jaxpost.engine._tiles import block_size, run_tiles
 # pass of this share of the block wastes less.
 _PASSES = 8
 
+# A tuned program takes some seconds longer to compile, and runs half as fast again. From about this
+# many calls on that is repaid, at least once a script has called the function a few times.
+_CALLS_TO_TUNE = 32
+
 _counters: dict[int, collections.Counter[str]] = {}
 _counting = threading.Lock()
 
@@ -129,7 +133,11 @@ def cascade(
     first, needed = methods[0], None
     if isinstance(first, BatchMethod) and first.is_numpy and xp is not np:
         first = tiled[0]
-    if isinstance(first, BatchMethod):
+    if isinstance(first, Method):
+        cells_per_call = first.width * first.strips * first.tiles_per_call
+        is_large = batch.job_size * batch.length >= _CALLS_TO_TUNE * cells_per_call
+        first = first._replace(is_tuned=first.is_tuned or is_large)
+    else:
         out = first.fill(batch, out)
         if finish is None and batch.wanted is None and not is_counting():
             needed = rows_with_nan(out.reshape(len(out), -1))

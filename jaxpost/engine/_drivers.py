@@ -92,9 +92,10 @@ def run(job: Job, batch: Batch, results: Any, is_closed_form: bool = False) -> A
         return by_program(batch)
 
     @call.def_vmap
-    def rule(_: int, batched: list[Any], batch: Batch) -> tuple[Any, Any]:
+    def rule(length: int, batched: list[Any], batch: Batch) -> tuple[Any, Any]:
         wider = jax.tree.map(lambda x, has_axis: x if has_axis else x[None], batch, batched[0])
-        found = as_result(run(job, wider.replace(rank=batch.rank + 1), results, is_closed_form))
+        wider = wider.replace(rank=batch.rank + 1, job_size=length * max(batch.job_size, 1))
+        found = as_result(run(job, wider, results, is_closed_form))
         return found, jax.tree.map(lambda _: True, found)
 
     return call(jax.tree.map(jax.lax.stop_gradient, batch))

@@ -48,7 +48,8 @@ class Method(NamedTuple):
     shares_n: bool = False
     """Whether every strip has the same n, which `compute` then gets as one row."""
     is_tuned: bool = False
-    """Whether it is a few long vectorised loops, which repay a slower compilation."""
+    """Whether it is a few long vectorised loops, which repay a slower compilation. The first
+    method of a large job is compiled in that way too."""
     is_closed_form: bool = False
     """Whether it is so short that a caller's compiled program may as well hold it."""
 

@@ -30,21 +30,27 @@ _QUICK = _TUNED | {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     _QUICK["xla_cpu_use_fusion_emitters"] = False
 
-_is_inside_program: ContextVar[bool] = ContextVar("is_inside_program", default=False)
+# Whether the program that is being traced is tuned for a CPU, or None outside the library's own.
+_is_tuned: ContextVar[bool | None] = ContextVar("is_tuned", default=None)
 
 
 @contextlib.contextmanager
-def building_program() -> Iterator[None]:
+def building_program(is_tuned: bool = False) -> Iterator[None]:
     """Mark what is traced meanwhile as part of one of the library's own programs."""
-    token = _is_inside_program.set(True)
+    token = _is_tuned.set(is_tuned and on_cpu())
     try:
         yield
     finally:
-        _is_inside_program.reset(token)
+        _is_tuned.reset(token)
 
 
 def is_inside_program() -> bool:
-    return _is_inside_program.get()
+    return _is_tuned.get() is not None
+
+
+def is_tuned_for_cpu() -> bool:
+    """Whether what is being traced is worth writing out in arithmetic that a CPU vectorises."""
+    return bool(_is_tuned.get())
 
 
 def count_equations(jaxpr: Any) -> int:
@@ -113,7 +119,7 @@ def compiled(function: Function, *, is_tuned: bool = False) -> Function:
 
     @broadcasting
     def apply(static: tuple[tuple[str, Any], ...], *arrays: Any) -> Any:
-        with building_program():
+        with building_program(is_tuned):
             return function(*arrays, **dict(static))
 
     apply.__name__ = function.__name__
@@ -139,5 +145,16 @@ def compiled(function: Function, *, is_tuned: bool = False) -> Function:
             arrays = jax.device_put(arrays)
             places = tuple(x.sharding for x in jax.tree.leaves(arrays))
             return run(static, arrays, (jax.default_device.value, places), {})
+
+    return cast(Function, call)
+
+
+def traced_once(function: Function) -> Function:
+    """For a formula that one program uses many times: each shape is traced only once."""
+    nested = jax.jit(lambda _, *arrays: function(*arrays), static_argnums=0)
+
+    @functools.wraps(function)
+    def call(*arrays: Any) -> Any:
+        return nested(is_tuned_for_cpu(), *arrays)
 
     return cast(Function, call)

@@ -22,6 +22,14 @@ class Update(NamedTuple):
     """The size of the terms that were added to make `shift`."""
 
 
+class Tail(NamedTuple):
+    """The mass of a law on one side of a point, over its density there: Mills's ratio."""
+
+    is_lower: Array
+    ratio: Array
+    """NaN if its continued fraction has not converged."""
+
+
 class AbstractLikelihood(eqx.Module):
     """An unnormalised function of θ, measured against its value at a pivot."""
 
@@ -64,6 +72,18 @@ class AbstractKernel(AbstractLikelihood):
     @abc.abstractmethod
     def variance(self) -> Array:
         """Of that law, if the pivot is its mean."""
+
+    @abc.abstractmethod
+    def tail(self) -> "Tail":
+        """Of that law, beyond the pivot and away from the bulk."""
+
+    @abc.abstractmethod
+    def moved(self, pivot: Array) -> Self:
+        """The same function of θ, measured against another pivot."""
+
+    @abc.abstractmethod
+    def times(self, other: Any) -> Self:
+        """The product with a kernel of the same class and pivot."""
 
     @abc.abstractmethod
     def flat(self) -> Self:

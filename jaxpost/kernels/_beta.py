@@ -1,10 +1,19 @@
 """θ^successes (1 − θ)^failures."""
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.kernels._base import AbstractKernel, Quotient, Update
-from jaxpost.numerics import Scaled, Split, gamma_density, log, minus_product, vanishing_power
+from jaxpost.kernels._base import AbstractKernel, Quotient, Tail, Update
+from jaxpost.numerics import (
+    Scaled,
+    Split,
+    gamma_density,
+    log_density_at_mean,
+    lower_tail_fraction,
+    minus_product,
+    vanishing_power,
+)
 
 
 class BetaKernel(AbstractKernel):
@@ -59,10 +68,38 @@ class BetaKernel(AbstractKernel):
         total = self.successes + self.failures
         up = gamma_density(self.successes, total * self.pivot, self.excess)
         down = gamma_density(self.failures, total * self.complement, -self.excess)
-        return up * down * Scaled(log(total)) / gamma_density(total, total, 0.0)
+        return up * down / Scaled(log_density_at_mean(total))
 
     def variance(self) -> Array:
         return self.pivot * self.complement / (self.successes + self.failures + 1)
+
+    def plain_log(self, theta: Array) -> Array:
+        """The log of the kernel as it is written, which keeps its digits only for few data."""
+        return self.successes * jnp.log(theta) + self.failures * jnp.log(1 - theta)
+
+    def plain_log_area(self) -> Array:
+        """log B(successes, failures), in the same way."""
+        a, b = jnp.broadcast_arrays(self.successes, self.failures)
+        first, second, both = lax.lgamma(jnp.stack([a, b, a + b]))
+        return first + second - both
+
+    def tail(self) -> Tail:
+        # The fraction converges quickly on this side, and the upper tail is its mirror image.
+        is_lower = self.excess > self.pivot - self.complement
+        a, b, x, excess = (
+            jnp.where(is_lower, own, mirrored)
+            for own, mirrored in (
+                (self.successes, self.failures),
+                (self.failures, self.successes),
+                (self.pivot, self.complement),
+                (self.excess, -self.excess),
+            )
+        )
+        fraction = lower_tail_fraction(a, b * x, x, excess)
+        return Tail(is_lower, self.pivot * self.complement * fraction)
+
+    def moved(self, pivot: Array) -> "BetaKernel":
+        return BetaKernel.at(pivot, Split(self.successes), Split(self.failures))
 
     def flat(self) -> "BetaKernel":
         return BetaKernel(self.pivot, self.complement - self.pivot, 1.0, 1.0, self.complement)

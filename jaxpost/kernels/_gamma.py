@@ -1,10 +1,20 @@
 """θ^count exp(−exposure · θ)."""
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.kernels._base import AbstractKernel, Quotient, Update
-from jaxpost.numerics import Scaled, Split, gamma_density, log, minus_product, vanishing_power
+from jaxpost.kernels._base import AbstractKernel, Quotient, Tail, Update
+from jaxpost.numerics import (
+    Scaled,
+    Split,
+    gamma_density,
+    log,
+    lower_tail_fraction,
+    minus_product,
+    upper_tail_fraction,
+    vanishing_power,
+)
 
 
 class GammaKernel(AbstractKernel):
@@ -46,6 +56,26 @@ class GammaKernel(AbstractKernel):
 
     def variance(self) -> Array:
         return self.pivot / self.exposure
+
+    def plain_log(self, theta: Array) -> Array:
+        """The log of the kernel as it is written, which keeps its digits only for few data."""
+        return self.count * jnp.log(theta) - self.exposure * theta
+
+    def plain_log_area(self) -> Array:
+        """log Γ(count) − count · log(exposure), in the same way."""
+        return lax.lgamma(self.count) - self.count * jnp.log(self.exposure)
+
+    def tail(self) -> Tail:
+        is_lower, x = self.excess > -1, self.exposure * self.pivot
+        # Each fraction gets a harmless argument where the other is wanted, so that it ends at once.
+        lower = lower_tail_fraction(
+            self.count, *(jnp.where(is_lower, y, 0.0) for y in (x, 0.0, self.excess))
+        )
+        upper = upper_tail_fraction(self.count, jnp.where(is_lower, -1e30, self.excess))
+        return Tail(is_lower, self.pivot * jnp.where(is_lower, lower, upper))
+
+    def moved(self, pivot: Array) -> "GammaKernel":
+        return GammaKernel.at(pivot, Split(self.count), Split(self.exposure))
 
     def flat(self) -> "GammaKernel":
         return GammaKernel(self.pivot, 1.0, 1.0, 0.0)

@@ -3,9 +3,10 @@
 import math
 
 import jax.numpy as jnp
+from jax.scipy.special import erfcx
 
 from jaxpost.engine import Array
-from jaxpost.kernels._base import AbstractKernel, Update
+from jaxpost.kernels._base import AbstractKernel, Tail, Update
 from jaxpost.numerics import Scaled, Split
 
 
@@ -31,6 +32,17 @@ class NormalKernel(AbstractKernel):
 
     def variance(self) -> Array:
         return 1 / self.precision
+
+    def tail(self) -> Tail:
+        is_lower, scale = self.excess > 0, jnp.sqrt(self.precision / 2)
+        distance = jnp.where(is_lower, self.excess, -self.excess) * scale
+        return Tail(is_lower, math.sqrt(math.pi) / 2 * erfcx(distance) / scale)
+
+    def moved(self, pivot: Array) -> "NormalKernel":
+        return NormalKernel(pivot, (self.pivot - pivot) + self.excess, self.precision)
+
+    def times(self, other: "NormalKernel") -> "NormalKernel":
+        return NormalKernel(self.pivot, self.update(other).shift, self.precision + other.precision)
 
     def flat(self) -> "NormalKernel":
         return NormalKernel(self.pivot, 0.0, 0.0)

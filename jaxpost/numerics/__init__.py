@@ -19,12 +19,14 @@ from jaxpost.numerics._special import (
     log,
     log1p,
     log1p_gap,
+    log_density_at_mean,
     log_quotient,
     minus_product,
     nonzero,
     pascal_triangle,
     power_of_two_below,
 )
+from jaxpost.numerics._tails import lower_tail_fraction, upper_tail_fraction
 
 __all__ = [
     "GAUSS",
@@ -58,7 +60,9 @@ __all__ = [
     "log",
     "log1p",
     "log1p_gap",
+    "log_density_at_mean",
     "log_quotient",
+    "lower_tail_fraction",
     "maximise",
     "minus_product",
     "nonzero",
@@ -68,5 +72,6 @@ __all__ = [
     "reversible",
     "sees_gaps",
     "slope",
+    "upper_tail_fraction",
     "vanishing_power",
 ]

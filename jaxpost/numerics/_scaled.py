@@ -102,15 +102,23 @@ class Scaled:
         return Scaled.concatenate([self[None], other[None]]).sum()
 
 
+@jax.custom_jvp
+def _power_of_zero(base: Array, exponent: Array) -> Array:
+    """base^exponent where `base` is 0 and the exponent is a small whole number, and 1 elsewhere."""
+    return jnp.where((base == 0) & (exponent > 0), 0.0, 1.0)
+
+
+@_power_of_zero.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    base, exponent = primals
+    count = jnp.where(base == 0, jnp.clip(jnp.ceil(exponent), 0, MAX_DERIVATIVE_ORDER), 0.0)
+    count = stop_gradient(count)
+    slope = count * _power_of_zero(base, count - 1)
+    return _power_of_zero(base, exponent), jnp.where(count > 0, slope * tangents[0], 0.0)
+
+
 def vanishing_power(base: Array, exponent: Array) -> Scaled:
     """base^exponent where `base` is 0, with its derivatives, and 1 elsewhere."""
-    zero = base == 0
-    factor = 1.0
-    for power in range(MAX_DERIVATIVE_ORDER):
-        factor = factor * jnp.where(zero & (exponent > power), base, 1.0)
-    smooth = (
-        (exponent >= 0) & (exponent <= MAX_DERIVATIVE_ORDER) & (exponent == jnp.round(exponent))
-    )
-    return Scaled(
-        jnp.where(zero & ~smooth, jnp.where(exponent < 0, jnp.inf, -jnp.inf), 0.0), factor
-    )
+    is_smooth = exponent == jnp.clip(jnp.round(exponent), 0, MAX_DERIVATIVE_ORDER)
+    log = jnp.where((base != 0) | is_smooth, 0.0, jnp.where(exponent < 0, jnp.inf, -jnp.inf))
+    return Scaled(log, _power_of_zero(jnp.asarray(base, float), jnp.asarray(exponent, float)))

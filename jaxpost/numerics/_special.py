@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost.engine import Array
+from jaxpost.engine import Array, is_tuned_for_cpu, traced_once
 from jaxpost.numerics._scaled import Scaled, vanishing_power
 
 NEAR = 0.25
@@ -63,7 +63,13 @@ log1p_gap.defjvps(lambda change, _, r: change * (r / (1 + r)))
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    """The natural logarithm in arithmetic that vectorises; XLA's calls libm for each element."""
+    """The natural logarithm.
+
+    On a CPU, XLA's calls libm for each element, which keeps a loop from being vectorised. So a
+    tuned program gets it in plain arithmetic, at the price of forty operations to compile.
+    """
+    if not is_tuned_for_cpu():
+        return jnp.log(jnp.asarray(x, float))
     bits = lax.bitcast_convert_type(jnp.asarray(x, float), jnp.int64)
     exponent = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
@@ -80,7 +86,9 @@ log.defjvps(lambda change, _, x: change * divide(1.0, x))
 
 @jax.custom_jvp
 def exp(x: Array) -> Array:
-    """Without the division that XLA's has, so twice as fast. It overflows early, from 709.4."""
+    """A tuned program gets it without XLA's division, and twice as fast, up to 709.4."""
+    if not is_tuned_for_cpu():
+        return jnp.exp(x)
     x = jnp.clip(x, -709.0, 710.0)
     power = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
     r = x - power * _LOG_TWO_HIGH - power * _LOG_TWO_LOW
@@ -91,11 +99,13 @@ def exp(x: Array) -> Array:
 exp.defjvps(lambda change, value, _: change * value)
 
 
+@traced_once
 def log1p(r: Array) -> Array:
     """log(1 + r). XLA's is out by 25 units in the last place near |r| = 0.4."""
     return jnp.where(jnp.abs(r) < NEAR, r - log1p_gap(r), log(1 + r))
 
 
+@traced_once
 def log_quotient(x: Array, y: Array) -> Array:
     """log(x / y), also where the quotient is out of range."""
     quotient = divide(x, y)
@@ -153,6 +163,28 @@ def pascal_triangle(size: int) -> np.ndarray:
     return table.astype(float)
 
 
+def _stirling(inverse: Array) -> Array:
+    """log Γ(s) − (s − ½) log s + s, given 1 / s for an s of at least `_STIRLING_FROM`."""
+    return _LOG_ROOT_TWO_PI + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
+
+
+def _rising_factorial(shape: Array) -> Array:
+    """Γ(shape + `_STIRLING_FROM`) / Γ(shape), for a shape below `_STIRLING_FROM`."""
+    return _polynomial(_RISING_FACTORIAL, jnp.where(shape < _STIRLING_FROM, shape, 1.0))
+
+
+@traced_once
+def log_density_at_mean(shape: Array) -> Array:
+    """The log of `gamma_density(shape, shape, 0) / shape`, in half as many operations."""
+    is_large = shape >= _STIRLING_FROM
+    raised = jnp.where(is_large, shape, shape + _STIRLING_FROM)
+    log_shape = log(shape)
+    small = (shape - 2) * log_shape + _STIRLING_FROM - (raised - 0.5) * log(raised)
+    small += log(_rising_factorial(shape))
+    return jnp.where(is_large, -1.5 * log_shape, small) - _stirling(1 / raised)
+
+
+@traced_once
 def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:
     """x^(shape − 1) e^(−x) / Γ(shape), given `excess` = shape − x to full relative accuracy.
 
@@ -162,8 +194,7 @@ def gamma_density(shape: Array, x: Array, excess: Array) -> Scaled:
     large = (shape >= _STIRLING_FROM) & (x > 0)
     raised = jnp.where(large, shape, shape + _STIRLING_FROM)
     inverse = 1 / raised
-    constant = _LOG_ROOT_TWO_PI + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
-    rising = _polynomial(_RISING_FACTORIAL, jnp.where(shape < _STIRLING_FROM, shape, 1.0))
+    constant, rising = _stirling(inverse), _rising_factorial(shape)
 
     # Logarithms are most of the cost, so the two forms share three.
     ratio = x * inverse

@@ -57,6 +57,10 @@ class AbstractPrior(AbstractValidated):
         """Whether its marginal with this family has no closed form."""
         return False
 
+    def has_incomplete_form(self, family: AbstractModel) -> bool:
+        """Whether `with_closed_forms` spares it all quadrature, on any interval, for the family."""
+        return False
+
     def listed_atoms(self) -> Array:
         """Every atom, of any weight, along the last axis. Those truncated away are NaN."""
         return np.zeros(0)
@@ -113,6 +117,9 @@ class AbstractScalarPrior(AbstractPrior):
 
     def needs_quadrature(self, family: AbstractModel) -> bool:
         return not (self.is_discrete or self.is_conjugate(family))
+
+    def has_incomplete_form(self, family: AbstractModel) -> bool:
+        return self.is_discrete or (self.is_proper and self.is_conjugate(family))
 
     def is_conjugate(self, family: AbstractModel) -> bool:
         """Whether it is one density, of the same shape as this family's likelihood."""

@@ -47,9 +47,9 @@ class AbstractSlab(eqx.Module):
     def landmarks(self, spreads: Array) -> Array:
         """Its centre, moved by these multiples of its width, and any points where it is rough."""
 
-    @abc.abstractmethod
     def sample(self, key: Array) -> Array:
-        """One draw of θ."""
+        """One draw of θ. A slab that has no sampler declines, with NaN."""
+        return jnp.array(jnp.nan)
 
     def split_sample(self, key: Array) -> Split:
         """The same draw, with any digits that one float cannot hold."""
@@ -59,9 +59,9 @@ class AbstractSlab(eqx.Module):
     def log_marginal(self, likelihood: Any) -> Array:
         """The log of the integral of `likelihood.ratio` against the density."""
 
-    @abc.abstractmethod
     def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
-        """The posterior mean less the pivot, and the size of the terms that made it."""
+        """The posterior mean less the pivot, and the size of the terms that made it; or NaN."""
+        return (jnp.full_like(likelihood.excess, jnp.nan),) * 2
 
 
 class AbstractConjugateSlab(AbstractSlab):

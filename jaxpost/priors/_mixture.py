@@ -54,6 +54,9 @@ class Mixture(AbstractScalarPrior):
     def needs_quadrature(self, family: AbstractModel) -> bool:
         return any(component.needs_quadrature(family) for component in self.components)
 
+    def has_incomplete_form(self, family: AbstractModel) -> bool:
+        return all(component.has_incomplete_form(family) for component in self.components)
+
     @property
     def atom_precision(self) -> float:
         return max(component.atom_precision for component in self.components)

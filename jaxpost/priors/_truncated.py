@@ -44,6 +44,9 @@ class Truncated(AbstractScalarPrior):
     def is_named(self) -> bool:
         return self.prior.is_named
 
+    def has_incomplete_form(self, family: AbstractModel) -> bool:
+        return self.prior.has_incomplete_form(family)
+
     @property
     def atom_precision(self) -> float:
         return self.prior.atom_precision

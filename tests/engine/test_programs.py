@@ -21,7 +21,9 @@ def test_nearby_numbers_of_atoms_share_a_program(rng, compilations):
     for count in range(49, 65):
         atoms, weights = rng.uniform(0.05, 0.95, (2, count))
         got = jp.log_psi(BERNOULLI, priors.Discrete(atoms, weights), atoms[-1], 0.4, [7, 300])
-        assert_accurate(got[1], ball_log_psi("bernoulli", atoms[::-1], weights[::-1], 0.4, 300))
+        assert_accurate(
+            np.asarray(got)[1], ball_log_psi("bernoulli", atoms[::-1], weights[::-1], 0.4, 300)
+        )
     assert len(compilations) <= 1
 
 
@@ -57,4 +59,4 @@ def test_compiled_code_is_bounded_and_what_is_dropped_is_freed(monkeypatch):
             gc.collect()
             maps.append(len(Path("/proc/self/maps").read_text().splitlines()))
     assert len(programs.kept) == 5
-    assert maps[1] < maps[0] + 25  # Fifty more programs would take at least a hundred.
+    assert maps[1] < maps[0] + 75  # Fifty more programs would take at least 150.

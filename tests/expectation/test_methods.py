@@ -289,3 +289,37 @@ def test_tuned_gradients(rng, kind):
         assert settled[: PROBLEMS // 2].mean() > 0.7
         scale = np.broadcast_to(units, values.shape)[settled]
         assert_accurate(values[settled] * scale, general[settled] * scale, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "poisson"])
+def test_hessians_by_the_defining_sum_against_mpmath(rng, kind):
+    """For a spike at θ0 and a slab, in the slab's parameters, the spike's weight and θ1."""
+    slab = priors.Beta if kind == "bernoulli" else priors.Gamma
+
+    def value(x, n):
+        prior = priors.Mixture([priors.Discrete([0.3], [1]), slab(x[0], x[1])], [x[2], 1])
+        return jp.log_psi(COUNTS[kind], prior, 0.3, x[3], n)
+
+    def exact(n, a, b, weight, theta1):
+        def term(k):
+            if kind == "bernoulli":
+                ways, marginal = mp.binomial(n, k), mp.beta(a + k, b + n - k) / mp.beta(a, b)
+                own, true = (mp.mpf(t) ** k * (1 - mp.mpf(t)) ** (n - k) for t in (0.3, theta1))
+            else:
+                ways, marginal = n**k / mp.factorial(k), mp.rf(a, k) * b**a / (b + n) ** (a + k)
+                own, true = (mp.mpf(t) ** k * mp.exp(-n * mp.mpf(t)) for t in (0.3, theta1))
+            return ways * true * weight * own / (weight * own + marginal)
+
+        return mp.log(mp.fsum(map(term, range(n + 1 if kind == "bernoulli" else 2 * n + 40))))
+
+    for n in 0, 3, 150:
+        x = np.append(np.exp(rng.normal(size=3)), rng.uniform(0.1, 0.9))
+        with jp.methods_used() as used:
+            got = np.asarray(jax.hessian(value)(x, n))
+        assert set(used) == {"defining sum"}
+        for i, j in (0, 0), (0, 1), (1, 3), (2, 2), (2, 3), (3, 3):
+            with mp.workdps(30):
+                expected = mp.diff(
+                    lambda *x, n=n: exact(n, *x), x, np.bincount([i, j], None, 4).tolist()
+                )
+            assert got[i, j] == pytest.approx(float(expected), rel=1e-9, abs=1e-11)

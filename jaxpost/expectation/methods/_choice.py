@@ -20,6 +20,7 @@ from jaxpost.engine import (
 )
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods import (
+    _defining_sum,
     _from_largest_n,
     _matrix_product,
     _ratio_recurrence,
@@ -43,6 +44,8 @@ Formula: TypeAlias = Callable[[Problem, Array, int], Array]
 # in a core's first cache, and a call holds enough tiles to hide the time that Python takes.
 _CELLS_PER_TILE, _CURVES_PER_TILE, _GRADIENTS_PER_TILE, _INTEGRALS_PER_TILE = 256, 128, 64, 64
 _CELLS_PER_CALL, _STRIPS_PER_CALL, _TILES_PER_CALL = 16_384, 1024, 16
+# One curve of this length takes a few milliseconds, so tuning would only delay its first answer.
+_MOST_UNTUNED_CELLS = 2048
 _MOST_PREPARED_SLOPES = 24  # They take memory as the square of the number of atoms.
 
 
@@ -67,6 +70,7 @@ def choose_methods(
 def tiled_methods(batch: Batch, request: Request) -> list[Method]:
     """Those that treat each problem by itself."""
     problem = batch.problem
+    family, prior = problem.family, problem.prior
     if (special := _for_special_pair(batch, request)) is not None:
         return [special]
     tuned = []
@@ -84,8 +88,26 @@ def tiled_methods(batch: Batch, request: Request) -> list[Method]:
         tuned = [Method("trapezoid", _trapezoid.log_psi, *shape, prepare=prepare, is_tuned=True)]
     elif _from_largest_n.suits(batch):
         tuned = [Method("table of marginals", _from_largest_n.log_psi, _from_largest_n.WIDTH, 1, 1)]
+    if _defining_sum.suits(batch, request):
+        compute = bound(_by_formula, formula=_defining_sum.log_psi, request=request)
+        tuned.insert(0, Method("defining sum", compute, 1, 1, _GRADIENTS_PER_TILE))
+    if batch.is_alone and batch.length <= _MOST_UNTUNED_CELLS:
+        tuned = [method._replace(is_tuned=False) for method in tuned]
     strips, compute = adaptive_strips(batch, request.order), bound(_adaptive, request=request)
-    return [*tuned, Method("adaptive sum", compute, 1, strips, _TILES_PER_CALL)]
+    methods = [*tuned, Method("adaptive sum", compute, 1, strips, _TILES_PER_CALL)]
+    if not request.order and prior.needs_quadrature(family) and prior.has_incomplete_form(family):
+        return [*map(_in_closed_form, methods), *methods]
+    return methods
+
+
+def _in_closed_form(method: Method) -> Method:
+    """The same method, with incomplete Beta, Gamma or error functions for its quadrature."""
+    compute = bound(_with_closed_forms, compute=method.compute)
+    return method._replace(name=f"{method.name}, closed form", compute=compute)
+
+
+def _with_closed_forms(problems: Problem, n: Array, compute: Stage) -> Array:
+    return compute(priors.with_closed_forms(problems), n)
 
 
 def _for_special_pair(batch: Batch, request: Request) -> Method | None:

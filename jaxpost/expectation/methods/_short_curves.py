@@ -27,10 +27,7 @@ def suits(batch: Batch) -> bool:
         isinstance(prior, priors.Discrete | priors.Beta) and batch.parameters <= 2 * _MOST_ATOMS
     )
     return (
-        bool(batch.is_small_job)
-        and is_short(batch)
-        and isinstance(family, families.Bernoulli)
-        and is_plain
+        batch.is_alone and is_short(batch) and isinstance(family, families.Bernoulli) and is_plain
     )
 
 
