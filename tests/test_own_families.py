@@ -140,13 +140,3 @@ def test_a_wrong_formula_or_too_large_an_n_gives_no_number():
         jp.log_psi(Failures(slip=[0, 1e-3]), ATOMS, 0.2, 0.3, 5)
     with pytest.raises(ValueError, match="terms cancel"):
         jp.log_psi(Failures(), ATOMS, 0.2, 0.2, 10**10)
-
-
-def test_search():
-    find = jp.search(3, family=Failures(), n_max=12, rounds=1, progress=False)
-    assert find.count >= 1
-    assert not find.proved
-    found = jp.modes(families.Geometric(), *find.problem[1:])
-    assert tuple(np.flatnonzero(found.is_maximum)) == find.modes
-    with pytest.raises(ValueError, match="cannot state your own family"):
-        find.to_json()

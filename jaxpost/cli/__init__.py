@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from jaxpost.cli._cache import keep_compiled_code
 from jaxpost.cli._estimators import estimate, risk
 from jaxpost.cli._pipes import outlasting_readers
 from jaxpost.cli._proof import certify, verify
@@ -25,6 +26,7 @@ for command in psi, search, certify, verify, scan, sample_size, estimate, risk:
 @app.callback()
 def _() -> None:
     """How much a Bayesian expects to believe in theta0 after n observations drawn under theta1."""
+    keep_compiled_code()
 
 
 @outlasting_readers()

@@ -66,7 +66,9 @@ from jaxpost.engine._parameters import (
     with_trailing_axes,
 )
 from jaxpost.engine._programs import compiled, is_tuned_for_cpu, traced_once
+from jaxpost.engine._staging import staged
 from jaxpost.engine._tiles import BLOCK_CELLS, block_size, page_size, piece_indices
+from jaxpost.engine._workers import local_workers, new_lock
 
 __all__ = [
     "BLOCK_CELLS",
@@ -118,11 +120,13 @@ __all__ = [
     "is_traced",
     "is_tuned_for_cpu",
     "lasting_digest",
+    "local_workers",
     "matrix_field",
     "methods_used",
     "named_leaves",
     "namespace",
     "nan_where_invalid",
+    "new_lock",
     "on_cpu",
     "page_size",
     "per_problem",
@@ -136,6 +140,7 @@ __all__ = [
     "run",
     "show",
     "show_index",
+    "staged",
     "stop_gradient",
     "surely",
     "theta_field",

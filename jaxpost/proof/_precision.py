@@ -1,12 +1,13 @@
 """FLINT's working precision, which is one setting for the whole process."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 from flint import ctx
 
-_LOCK = threading.RLock()
+from jaxpost.engine import new_lock
+
+_LOCK = new_lock()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Computing chunks on a Dask cluster, which may fail or hold other software than this process."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
@@ -8,7 +9,8 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-from jaxpost.scanning._job import Job
+from jaxpost.scanning._functions import describe_family, is_comparable
+from jaxpost.scanning._job import Job, compute_chunk
 from jaxpost.scanning._runners import Runner
 
 _RESUME = "the finished chunks are kept, and the same command or call resumes the scan"
@@ -22,6 +24,30 @@ def source_digest() -> str:
     return hashlib.sha256("\0".join(sources).encode()).hexdigest()
 
 
+@functools.lru_cache(maxsize=8)
+def _with_own_family(job: Job) -> Job | None:
+    """The job as a worker can run it, or None if its family has other formulas here.
+
+    A class that is sent as code gets its fields only after Equinox has made it a pytree, which
+    then has no leaves. A subclass is a pytree of all the fields that it inherits.
+    """
+    sent, description = job.spec.family_class, job.family or {}
+    members = {"__init__": sent.__init__, "__module__": sent.__module__, "kind": sent.kind}
+    spec = dataclasses.replace(job.spec, family_class=type(sent)(sent.__name__, (sent,), members))
+    differs = is_comparable(description) and describe_family(spec) != description
+    return None if differs else dataclasses.replace(job, spec=spec)
+
+
+def compute_received(job: Job, chunk: int) -> bytes | str:
+    """The chunk, or what is wrong with this worker."""
+    if usable := _with_own_family(job) if job.family else job:
+        return compute_chunk(usable, chunk)
+    return (
+        f"finds other formulas in the family {job.spec.family_class.kind}; give every worker the "
+        "same copy of its module, and the same JAX"
+    )
+
+
 def _task() -> Callable[[str, bytes, int], bytes | str]:
     """Dask sends an inner function as code, so it loads even where jaxpost is not installed."""
 
@@ -33,12 +59,11 @@ def _task() -> Callable[[str, bytes, int], bytes | str]:
         another_release = "has another release of jaxpost; install this one on every worker"
         try:
             importlib.import_module("jaxpost")
-            from jaxpost.scanning._cluster import source_digest
-            from jaxpost.scanning._job import compute_chunk
+            from jaxpost.scanning._cluster import compute_received, source_digest
 
             if source_digest() != digest:
                 return another_release
-            return compute_chunk(pickle.loads(job), chunk)
+            return compute_received(pickle.loads(job), chunk)
         except ImportError as error:
             if str(error.name).startswith("jaxpost."):
                 return another_release

@@ -10,7 +10,6 @@ import numpy as np
 from jaxpost.engine import Array
 from jaxpost.expectation import error_bound, rebound, turning_points
 from jaxpost.files import check_name
-from jaxpost.priors import AbstractPrior
 
 MISSING = -1
 _LOG_PSI_AT = re.compile(r"log_psi_(0|[1-9]\d{0,8})")
@@ -21,7 +20,7 @@ class Column(NamedTuple):
     needs: tuple[str, ...]
     """Fields of `examine`."""
     compute: Callable[..., Array]
-    """From the prior and those fields."""
+    """From the problem's `accuracy` and those fields."""
     may_be_missing: bool = False
     """Whether `MISSING` stands for no value."""
 
@@ -41,9 +40,9 @@ def _peak_n(log_psi: Array, signs: Array) -> Array:
     return jnp.where(is_summit, jnp.maximum(log_psi, -1e308), -jnp.inf).argmax()
 
 
-def _log_concave(prior: AbstractPrior, log_psi: Array) -> Array:
+def _log_concave(accuracy: float, log_psi: Array) -> Array:
     """1 or 0, or missing if no centre is clearly convex but some are not clearly concave."""
-    logs, errors = log_psi[1:], error_bound(prior.accuracy, log_psi[1:])
+    logs, errors = log_psi[1:], error_bound(accuracy, log_psi[1:])
     bends, bounds = (
         logs[2:] - 2 * logs[1:-1] + logs[:-2],
         errors[2:] + 2 * errors[1:-1] + errors[:-2],

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -43,16 +42,19 @@ class Job:
     spec: Spec
     layout: Layout
     functions: dict[str, Callable[[Array], Array]]
+    family: Table | None
+    """For a user's own family, a digest of its formulas."""
     first_digest: str | None = None
     """For a scan that was begun in format 1, its digest there, which labels all its chunks."""
 
     def manifest(self) -> Table:
+        optional = {"family": self.family, "first_digest": self.first_digest}
         return {
             "format_version": FORMAT_VERSION,
             "spec": self.spec.describe(),
             "functions": self.spec.functions,
             "layout": self.layout._asdict(),
-        } | ({"first_digest": self.first_digest} if self.first_digest else {})
+        } | {key: value for key, value in optional.items() if value}
 
     @functools.cached_property
     def digest(self) -> str:
@@ -62,7 +64,7 @@ class Job:
         return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Job) and self.digest == other.digest
+        return isinstance(other, Job) and (self.digest, self.spec) == (other.digest, other.spec)
 
     @property
     def chunks(self) -> int:
@@ -85,7 +87,7 @@ def _prepare(values: dict[str, Array], *, job: Job) -> tuple[Batch, Array]:
 @compiled
 def _reduce(found: dict[str, Array], status: Array, *, job: Job) -> tuple[dict[str, Array], Array]:
     def compute(column: Column) -> Array:
-        of_curve = functools.partial(column.compute, outline(job.spec).problem.prior)
+        of_curve = functools.partial(column.compute, outline(job.spec).problem.accuracy)
         return jax.vmap(of_curve)(*(found[field] for field in column.needs))
 
     columns = {name: compute(column) for name, column in job.columns().items()}
@@ -147,10 +149,10 @@ def gathered(spec: Spec, parts: list["pa.Table"]) -> "pa.Table":
     return rows if best is None else spec.selection.top(rows, best, spec.axes)
 
 
-def compute_chunk(job: Job, chunk: int, stop: threading.Event | None = None) -> bytes:
+def compute_chunk(job: Job, chunk: int, should_stop: Callable[[], bool] = lambda: False) -> bytes:
     parts, tally = [], Tally()
     for block in job.layout.blocks(job.spec, chunk):
-        if stop and stop.is_set():
+        if should_stop():
             raise StoppedError
         rows, counted = compute_block(job, block)
         parts.append(gathered(job.spec, [rows]))

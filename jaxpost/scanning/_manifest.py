@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 
+from jaxpost.families import UnknownKindError
 from jaxpost.files import Table, as_json
 from jaxpost.scanning._functions import doubt_about, doubt_about_format_1
 from jaxpost.scanning._job import FORMAT_VERSION, Job, digest_of
@@ -17,7 +18,7 @@ MANIFEST = "_manifest.json"
 
 def manifest_bytes(job: Job) -> bytes:
     # JAX's version is outside the digest, since shards may differ in it. It serves only messages.
-    notes = {"jax": jax.__version__} if job.functions else {}
+    notes = {"jax": jax.__version__} if job.functions or job.family else {}
     return f"{as_json(job.manifest() | {'digest': job.digest} | notes)}\n".encode()
 
 
@@ -31,12 +32,15 @@ def _read(folder: Path) -> tuple[Job, Table]:
         if version in (1, FORMAT_VERSION):
             shared, block, blocks = (manifest["layout"][key] for key in Layout._fields)
             spec = Spec.of(manifest["spec"], manifest["functions"])
-            job = Job(spec, Layout(shared, tuple(block), blocks), {}, manifest.get("first_digest"))
+            layout = Layout(shared, tuple(block), blocks)
+            job = Job(spec, layout, {}, manifest.get("family"), manifest.get("first_digest"))
             if digest_of(job.manifest() | {"format_version": version}) != manifest["digest"]:
                 raise ValueError("it does not match its digest")
             if version == 1:
                 job = dataclasses.replace(job, first_digest=manifest["digest"])
             return job, manifest
+    except UnknownKindError as error:
+        raise UnknownKindError(f"{path}: {error}") from None
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     raise ValueError(
@@ -73,6 +77,11 @@ def resumed(job: Job, folder: Path) -> Job:
     old, new = ({**j.spec.describe(), "functions": [*j.spec.functions]} for j in (stored, job))
     if difference := _difference(old, new):
         raise ValueError(f"{folder} holds a different scan, and is left as it is: {difference}")
+    if job.family and (doubt := doubt_about(stored.family or {}, job.family, manifest.get("jax"))):
+        raise ValueError(
+            f"{folder} may hold a different scan, and is left as it is: the family "
+            f"{job.spec.family_class.kind} is not known to be the stored one, because {doubt}"
+        )
     for name, column in stored.spec.functions.items():
         if manifest["format_version"] == 1:
             doubt = doubt_about_format_1(column, job.functions[name], job.spec.n_max)
@@ -83,4 +92,4 @@ def resumed(job: Job, folder: Path) -> Job:
                 f"{folder} may hold a different scan, and is left as it is: {name!r} in functions "
                 f"is not known to be the stored column, because {doubt}"
             )
-    return Job(job.spec, stored.layout, job.functions, stored.first_digest)
+    return dataclasses.replace(job, layout=stored.layout, first_digest=stored.first_digest)

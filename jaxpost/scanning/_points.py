@@ -15,7 +15,8 @@ from jaxpost.files import build_parsed
 from jaxpost.scanning._spec import Spec
 
 OK, NO_VALUE = 0, 1
-_FIRST_STATUSES = "ok", "psi has no value: the marginal is improper or beyond the range of floats"
+_NO_VALUE = "psi has no value: the marginal is improper or beyond the range of floats"
+_OR_BAD_LAW = ", or the family's formulas do not give a law to 1e-8"
 
 
 class Point(NamedTuple):
@@ -28,12 +29,14 @@ class Point(NamedTuple):
 def _point(spec: Spec, values: Mapping[str, Array]) -> tuple[Point, list[str]]:
     """For traced values, so that an invalid point raises nothing. Also the text of each status."""
     with recording() as checks:
-        family, prior, theta0, theta1, n_max = build_parsed(spec.problem_with(values))
+        table = spec.problem_with(values) | {"family": spec.family_with(values)}
+        family, prior, theta0, theta1, n_max = build_parsed(table)
         problem = Problem.of(family, prior, theta0, theta1)
         enforce(problem.requirements())
         n_max = n_max if isinstance(spec.problem["n_max"], str) else np.float64(n_max)
         enforce([whole("n_max", n_max, 0, MAX_N_MAX)])
-    texts = [*_FIRST_STATUSES, *dict.fromkeys(text for text, _ in checks)]
+    no_value = _NO_VALUE + _OR_BAD_LAW * problem.family.is_checked
+    texts = ["ok", no_value, *dict.fromkeys(text for text, _ in checks)]
     status = jnp.int32(OK)
     for text, holds in reversed(checks):
         status = jnp.where(holds, status, jnp.int32(texts.index(text)))

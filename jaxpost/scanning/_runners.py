@@ -1,20 +1,14 @@
-"""Handing out chunks, and the threads that compute them on the local devices."""
+"""Handing out chunks to this machine's devices or to a cluster, and collecting them."""
 
 import contextlib
 import itertools
 import queue
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent import futures
 from typing import Any, NamedTuple
 
-import jax
-
-from jaxpost.engine import on_cpu
+from jaxpost.engine import local_workers
 from jaxpost.scanning._job import Job, compute_chunk
 
-_CPU_THREADS = 2  # One packs its rows while the other computes on all the cores.
-_THREADS_PER_GPU = 4
 _PATIENCE_SECONDS = 5  # So often, a cluster that has grown is given more, or a lost one noticed.
 
 
@@ -51,24 +45,10 @@ class Runner(NamedTuple):
 
 @contextlib.contextmanager
 def local_runner() -> Iterator[Runner]:
-    devices = jax.local_devices()
-    threads = len(devices) * (_CPU_THREADS if on_cpu() else _THREADS_PER_GPU)
-    turns, own, stop = itertools.cycle(devices), threading.local(), threading.Event()
-
-    def take_device() -> None:
-        own.device = next(turns)
-
-    def work(job: Job, chunk: int) -> bytes:
-        with jax.default_device(own.device):
-            return compute_chunk(job, chunk, stop)
-
-    with futures.ThreadPoolExecutor(threads, initializer=take_device) as pool:
-        try:
-            yield Runner(
-                lambda job, chunk: pool.submit(work, job, chunk),
-                futures.Future.result,
-                futures.Future.cancel,
-                lambda: threads + 1,
-            )
-        finally:
-            stop.set()
+    with local_workers() as workers:
+        yield Runner(
+            lambda job, chunk: workers.submit(compute_chunk, job, chunk, workers.should_stop),
+            lambda future: future.result(),
+            lambda future: future.cancel(),
+            lambda: workers.threads + 1,
+        )

@@ -13,7 +13,7 @@ from jaxpost.engine import Array, require_x64
 from jaxpost.files import Table, fold_keys, read_table, whole_number
 from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
 from jaxpost.scanning._cluster import cluster_runner
-from jaxpost.scanning._functions import describe_functions
+from jaxpost.scanning._functions import describe_family, describe_functions
 from jaxpost.scanning._job import Job, compute_block
 from jaxpost.scanning._layout import MAX_CHUNK_POINTS, Layout
 from jaxpost.scanning._manifest import resumed
@@ -63,7 +63,7 @@ def _job(spec: str | Path | Table, functions: Functions | None, chunk_size: Any)
     parsed = Spec.of(table, described)
     if chunk_size is not None:
         chunk_size = whole_number("chunk_size", chunk_size, 1, MAX_CHUNK_POINTS)
-    return Job(parsed, Layout.of(parsed, chunk_size), functions)
+    return Job(parsed, Layout.of(parsed, chunk_size), functions, describe_family(parsed))
 
 
 def _share(shard: Shard) -> tuple[int, int]:

@@ -13,15 +13,24 @@ import numpy as np
 
 from jaxpost.engine import Array
 from jaxpost.expectation import MAX_N_MAX, as_n_max
-from jaxpost.families import AbstractFamily, is_built_in, registry
-from jaxpost.files import Table, check_name, describe, fold_name, intended, number, parse_problem
+from jaxpost.families import AbstractFamily, AbstractModel, registry
+from jaxpost.files import (
+    Table,
+    check_name,
+    describe,
+    family_of,
+    fold_name,
+    intended,
+    number,
+    parse_problem,
+)
 from jaxpost.scanning._axes import MAX_POINTS, Axis, Listed, parse_axis
 from jaxpost.scanning._columns import ALWAYS, Column, named_column
 from jaxpost.scanning._selection import Selection
 
 _OWN_KEYS = "name", "axes", "columns", "where", "best", "by"
 _NAME = re.compile(r"[^\W\d][\w .'-]*")
-_MAX_AXES = 32
+_MAX_AXES = 32  # The results have a dimension for each, and much of NumPy allows no more.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +39,8 @@ class Spec:
 
     problem: Table
     """A parsed problem in which a string, other than a kind, names an axis."""
+    family_class: type[AbstractModel]
+    """The class that had the family's kind when the scan was read. It goes with it to workers."""
     axes: dict[str, Axis]
     columns: tuple[str, ...]
     """The library's own, beyond those that every scan has."""
@@ -62,7 +73,8 @@ class Spec:
         taken = [*scalars, "status", "point", *(("curve", "n") if "curve" in columns else ())]
         if len(set(taken)) < len(taken):
             raise ValueError(f"the name {max(taken, key=taken.count)!r} is taken; choose another")
-        return Spec(problem, axes, columns, functions, Selection.of(table, scalars))
+        family = registry[problem["family"]["kind"]]
+        return Spec(problem, family, axes, columns, functions, Selection.of(table, scalars))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,8 +105,8 @@ class Spec:
         return json.loads(json.dumps(table, default=str))
 
     @functools.cached_property
-    def _identity(self) -> str:
-        return json.dumps([self.describe(), self.functions])
+    def _identity(self) -> tuple[str, type]:
+        return json.dumps([self.describe(), self.functions]), self.family_class
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -105,6 +117,9 @@ class Spec:
     def problem_with(self, values: Mapping[str, Array]) -> Table:
         """The parsed problem at one value of each axis."""
         return _substitute(self.problem, values)
+
+    def family_with(self, values: Mapping[str, Array]) -> Any:
+        return family_of(self.family_class, _substitute(self.problem["family"], values))
 
 
 def axes_in(value: Any) -> set[str]:
@@ -155,9 +170,7 @@ def _template(table: Table, axes: dict[str, Axis]) -> Table:
     if not isinstance(problem["family"], dict):
         problem["family"] = describe("family", problem["family"])
     family = problem["family"]
-    kinds = [
-        kind for kind, x in registry.items() if issubclass(x, AbstractFamily) and is_built_in(x)
-    ]
+    kinds = [kind for kind, x in registry.items() if issubclass(x, AbstractFamily)]
     if not isinstance(family, dict) or family["kind"] not in kinds:
         raise ValueError(
             f"a scan needs one of the families {', '.join(kinds)}, or an exponential family of "

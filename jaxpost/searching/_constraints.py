@@ -27,6 +27,8 @@ class Constraints(NamedTuple):
 
     family: Table | families.AbstractFamily
     """As a problem file states it, if one can."""
+    family_class: type[families.AbstractModel]
+    """A kind can pass to a class that is defined again, which must not share compiled code."""
     is_beta: bool
     places: tuple[Held, ...]
     weights: tuple[Held, ...]
@@ -151,8 +153,6 @@ def constrain(
             raise ValueError(f"{label} is the mean of a Beta density, so it cannot be {value}")
 
     floor = exact_number("min_weight", min_weight)
+    held_values = (*places,), (*_weights(weights, size, floor),), (theta0, theta1)
     table = describe("family", family)
-    shares = _weights(weights, size, floor)
-    return Constraints(
-        table, is_beta, (*places,), (*shares,), (theta0, theta1), (*roles,), floor, low, high
-    )
+    return Constraints(table, type(family), is_beta, *held_values, (*roles,), floor, low, high)

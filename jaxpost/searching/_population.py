@@ -1,6 +1,5 @@
 """Rounds of ascents, each started from random points and from mutations of the leaders."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxpost.engine import Array, broadcasting, on_cpu, write_blocks
+from jaxpost.engine import Array, compiled, enlarged, write_blocks
 from jaxpost.expectation import SHORT_N, Problem, log_psi, modes
 from jaxpost.searching._ascent import Ascent, ascend
 from jaxpost.searching._objectives import MODES, Objective
@@ -23,7 +22,6 @@ _RUNNERS_UP = 4
 _STRIDES, _SOFTNESSES = (0.2, 2.7), (0.2, 0.8)
 _SCREENING = 16
 _GROUP = 128
-_GPU_FACTOR = 64
 
 
 class Effort(NamedTuple):
@@ -41,9 +39,9 @@ class Effort(NamedTuple):
             "ratio recurrence": (max(6000 // max(ascent.length, 150), 3), 2, 16),
             "adaptive sum": (max(1200 // max(ascent.length, 40), 3), 2, 4),
         }[ascent.method]
-        if on_cpu():
-            return Effort(rounds, tiles, restarts)
-        return Effort(rounds, 1, restarts * _GPU_FACTOR)
+        # A CPU's cores share the tiles. An accelerator takes one tile, 64 times as large.
+        size = min(enlarged(restarts), enlarged(4 * restarts, pieces=16))
+        return Effort(rounds, max(tiles * restarts // size, 1), size)
 
 
 class Standings(NamedTuple):
@@ -53,9 +51,8 @@ class Standings(NamedTuple):
     finalists: np.ndarray
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@broadcasting
-def _judge(objective: Objective, by_merit: bool, curves: Array) -> Array:
+@compiled
+def _judge(curves: Array, *, objective: Objective, by_merit: bool) -> Array:
     return jax.vmap(objective.merit if by_merit else objective.value)(curves)
 
 
@@ -63,7 +60,8 @@ def _judged(problems: Problem, objective: Objective, n_max: int, by_merit: bool)
     curves = np.asarray(log_psi(*problems.arguments, range(n_max + 1)))
     # Whole groups of one size compile once.
     groups = np.resize(curves, (-(-len(curves) // _GROUP), _GROUP, n_max + 1))
-    scores = np.concatenate([_judge(objective, by_merit, group) for group in groups])[: len(curves)]
+    judged = [_judge(group, objective=objective, by_merit=by_merit) for group in groups]
+    scores = np.concatenate(judged)[: len(curves)]
     # An objective that takes a maximum may drop a NaN, so the curves are looked at too.
     return np.where(np.isnan(scores) | np.isnan(curves).any(axis=-1), -np.inf, scores)
 
