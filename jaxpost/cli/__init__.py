@@ -1,5 +1,7 @@
 """The `jaxpost` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -24,9 +26,16 @@ for command in psi, search, certify, verify, scan, sample_size, estimate, risk:
 
 
 @app.callback()
-def _() -> None:
+def _(context: typer.Context) -> None:
     """How much a Bayesian expects to believe in theta0 after n observations drawn under theta1."""
+    if "jax" in sys.modules:  # The command runs inside another program, whose settings stand.
+        return
     keep_compiled_code()
+    # Importing JAX and tracing make many objects and little garbage. Walking through them, at
+    # intervals and once more at the exit, is a large part of a short command's time.
+    atexit.register(gc.freeze)
+    if context.invoked_subcommand not in ("search", "scan", "risk"):
+        gc.set_threshold(1_000_000)
 
 
 @outlasting_readers()

@@ -1,12 +1,11 @@
 """Compiled code that outlasts a command. The library by itself keeps none on disk."""
 
 import os
-import sys
 import warnings
 
 import platformdirs
 
-# A command compiles about a megabyte, so this holds hundreds. JAX drops the least recently used.
+# A command adds a few hundred kilobytes, so this holds hundreds. JAX drops the least recently used.
 _MOST_BYTES = 2**28
 
 
@@ -25,8 +24,6 @@ def _usable_folder() -> str | None:
 
 def keep_compiled_code() -> None:
     """Turn on JAX's persistent cache, by the variables that JAX reads when it is imported."""
-    if "jax" in sys.modules:  # The command runs inside another program, whose settings stand.
-        return
     # A cache that fails, as on a full disk, costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -10,7 +10,7 @@ import numpy as np
 import jaxpost as jp
 from jaxpost.cli._report import as_runs, count_of_modes, log_concave_up_to
 
-_MOST_ROWS = 50
+_MOST_ROWS = 50  # About one screen.
 
 
 def _psi_text(log_psi: float) -> str:

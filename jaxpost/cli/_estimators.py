@@ -31,10 +31,8 @@ def estimate(
     as_json: AsJson = False,
 ) -> None:
     """Print the posterior mean of theta and the posterior's standard deviation."""
-    model, x = (
-        (jp.files.build_family(family), jp.files.build_point_or_prior("prior", prior)),
-        jp.files.read_observations(file, column),
-    )
+    model = jp.files.build_family(family), jp.files.build_point_or_prior("prior", prior)
+    x = jp.files.read_observations(file, column)
     mean, deviation = map(float, jp.estimators.summary(*model, x))
     if as_json:
         spread = deviation if deviation < math.inf else "inf"
@@ -71,12 +69,10 @@ def risk(
         jp.files.build_point_or_prior("prior", prior),
         jp.files.number("theta", theta),
     )
-    sizes, count = (
-        sorted(
-            {jp.files.whole_number("n", x, 2, 10**6) for x in jp.files.numbers("n", n.split(","))}
-        ),
-        jp.files.number("replicates", replicates),
+    sizes = sorted(
+        {jp.files.whole_number("n", x, 2, 10**6) for x in jp.files.numbers("n", n.split(","))}
     )
+    count = jp.files.number("replicates", replicates)
     if picture:
         jp.files.check_writable("--plot", picture, PICTURES)
     limit, rows = jp.estimators.limit(model[0], model[2]), []

@@ -9,7 +9,7 @@ import typer
 
 import jaxpost as jp
 
-INTERRUPTED = 130
+INTERRUPTED = 130  # The exit code that shells give for Ctrl-C.
 PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"
 
 

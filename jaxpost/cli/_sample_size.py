@@ -11,18 +11,18 @@ import typer
 import jaxpost as jp
 from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
 
-_BELIEF = "A point, as 0.2; a prior, as beta:1,1 or beta:1,1[0.2,1]; or a mixture, as 1*0.2+3*flat."
+_FORMS = "A point, as 0.2; a prior, as beta:1,1 or beta:1,1[0.2,1]; or a mixture, as 1*0.2+3*flat."
 UNREACHABLE = 1
 
 
 def sample_size(
     family: Annotated[str, text("KIND", f"{FAMILIES}.")],
-    hypothesis: Annotated[str, text("BELIEF", f"What evidence is sought for. {_BELIEF}")],
-    alternative: Annotated[str, text("BELIEF", "What it is held against.")],
+    hypothesis: Annotated[str, text("POINT|PRIOR", f"What evidence is sought for. {_FORMS}")],
+    alternative: Annotated[str, text("POINT|PRIOR", "What it is held against.")],
     factor: Annotated[str, text("NUMBER", "The Bayes factor that is enough.")],
     power: Annotated[str, text("NUMBER", "The chance of reaching it that is wanted, as 0.8.")],
     truth: Annotated[
-        str | None, text("BELIEF", "Where the data come from; the hypothesis by default.")
+        str | None, text("POINT|PRIOR", "Where the data come from; the hypothesis by default.")
     ] = None,
     n_min: Annotated[str, text("NUMBER", "The least n allowed; 1 by default.")] = "1",
     n_max: Annotated[str | None, text("NUMBER", "The largest; 1e8 by default.")] = None,

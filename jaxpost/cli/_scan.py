@@ -13,7 +13,7 @@ import typer
 import jaxpost as jp
 from jaxpost.cli._options import INTERRUPTED, PICTURES, save_picture, text
 
-_BAR = 40
+_BAR = 40  # The characters in the histogram's longest bar.
 
 
 def scan(

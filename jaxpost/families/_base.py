@@ -16,13 +16,19 @@ from jaxpost.numerics import Domain, Integrand, Scaled, Split, integrate, integr
 MAX_TRIALS = 10**9
 """In one observation. It is the largest sample size that the law of the posterior takes."""
 _SAMPLED_STAGES = 9  # Each costs a sum, and the drift at the others is bracketed by these.
-_LEVEL_SPAN = 1e-3  # In widths. Over this, a likelihood that matters changes by a few per cent.
-_USUAL_REACH = 5
-_SCORED_N = 4.0  # With fewer, a deviation below the mean would reach the end of a range.
+# Over this share of its width, a likelihood changes by a few per cent at most, wherever it matters.
+_LEVEL_SPAN = 1e-3
+_USUAL_REACH = 5  # A search cuts an infinite range off here. docs/search.md states it.
+# Fisher information is found from the score of this many observations, one standard deviation on
+# each side of the mean. With fewer, the lower point could be the end of the statistic's range.
+_SCORED_N = 4.0
 
 
 class Linear(NamedTuple):
-    """(intercept + slope · k) + extra, in whole numbers but for `extra`, which may be tiny."""
+    """The function (intercept + slope · k) + extra of a count k.
+
+    The part in brackets is whole, and so exact. `extra` is kept apart because it may be tiny.
+    """
 
     intercept: Array
     slope: int
@@ -38,14 +44,17 @@ class Linear(NamedTuple):
 class Stages(NamedTuple):
     """One more observation, taken apart into the trials or instants that Corollary 7 applies to.
 
-    `sizes` samples the stages in order, as sample sizes of `family`. Each stands for `weight`
-    stages itself, and `between` more lie between it and the next.
+    The step ψ(n + 1) − ψ(n) is a sum over these stages, and only a few of them are computed.
     """
 
     family: "AbstractFamily"
+    """The law of one stage."""
     sizes: Array
+    """For each stage that is computed, in order, how many come before it."""
     weight: float
+    """What each of those adds by itself: 1 for a trial, and 0 for an instant."""
     between: Array
+    """How many stages, or how much time, lie between each of those and the next."""
 
     @staticmethod
     def instants(family: "AbstractFamily", n: Array) -> "Stages":
@@ -62,7 +71,12 @@ class Stages(NamedTuple):
 
 
 class AbstractFamily(AbstractSummable):
-    """The law of a sufficient statistic u of n observations, and the likelihood that it gives."""
+    """The law of a sufficient statistic u of n observations, and the likelihood that it gives.
+
+    The three abstract methods are all that ψ and the law of the posterior need. The others have
+    defaults: `sample` serves simulations, and `stages` with the three methods after it lets `modes`
+    settle steps that are too small to see in a difference.
+    """
 
     lattice: ClassVar[bool] = False
     """Whether u is an integer."""
@@ -179,7 +193,10 @@ class AbstractFamily(AbstractSummable):
 
 
 class AbstractCountFamily(AbstractFamily):
-    """Counts in Panjer's class: P(k + 1) / P(k) = odds(θ) · (base(n) + slope · k) / (k + 1)."""
+    """Counts in Panjer's class: P(k + 1) / P(k) = odds(θ) · (base(n) + slope · k) / (k + 1).
+
+    This ratio is what the ratio recurrence needs, which is the fastest general method for ψ.
+    """
 
     lattice: ClassVar[bool] = True
     log_concave: ClassVar[bool] = True
@@ -199,7 +216,10 @@ class AbstractCountFamily(AbstractFamily):
 
 
 class AbstractContinuousFamily(AbstractFamily):
-    """A statistic with a log-concave density, whose natural parameter is linear in θ."""
+    """A statistic with a log-concave density, whose natural parameter is linear in θ.
+
+    Its three further methods are what the trapezoid rule for ψ needs.
+    """
 
     log_concave: ClassVar[bool] = True
 
@@ -213,4 +233,7 @@ class AbstractContinuousFamily(AbstractFamily):
 
     @abc.abstractmethod
     def bandwidth(self, theta: Array, n: Array, tilt: Array) -> Array:
-        """Where the spectrum of the density times e^(−t·u) has fallen by e^35, for t ≤ `tilt`."""
+        """A frequency beyond which the Fourier transform of the density is below e^−35 of its top.
+
+        It must hold for the density times e^(−t·u) too, for every t ≤ `tilt`.
+        """

@@ -14,7 +14,7 @@ from jaxpost.numerics import Domain, Scaled, Split, log
 
 
 class AbstractTrials(AbstractCountFamily):
-    """The statistic counts the successes in `base(n)` trials."""
+    """The statistic counts the successes in `base(n)` trials, which tables of marginals need."""
 
     space: ClassVar[Space] = Space(0.0, 1.0, includes_low=True, includes_high=True)
     kernel: ClassVar[type[AbstractLikelihood]] = BetaKernel

@@ -34,22 +34,22 @@ _OTHER_KEYS = (
 
 
 def _logit_normal(mu: ArrayLike, sigma: ArrayLike) -> priors.Density:
-    mu, sigma = as_real("mu", mu), as_real("sigma", sigma)
-    enforce([finite("mu", mu), positive("sigma", sigma)])
+    centre, scale = as_real("mu", mu), as_real("sigma", sigma)
+    enforce([finite("mu", centre), positive("sigma", scale)])
 
     def log_density(theta: Array) -> Array:
         up, down = jnp.log(theta), jnp.log1p(-theta)
-        log = -(((up - down - mu) / sigma) ** 2) / 2 - up - down
+        log = -(((up - down - centre) / scale) ** 2) / 2 - up - down
         return jnp.where((theta > 0) & (theta < 1), log, -jnp.inf)
 
     return priors.Density(log_density, 0, 1)
 
 
 def _triangular(mode: ArrayLike) -> priors.Density:
-    mode = as_real("mode", mode)
-    enforce([Requirement("mode", mode, (mode >= 0) & (mode <= 1), "be within [0, 1]")])
+    top = as_real("mode", mode)
+    enforce([Requirement("mode", top, (top >= 0) & (top <= 1), "be within [0, 1]")])
     return priors.Density(
-        lambda theta: jnp.log(jnp.fmin(theta / mode, (1 - theta) / (1 - mode))), 0, 1, [mode]
+        lambda theta: jnp.log(jnp.fmin(theta / top, (1 - theta) / (1 - top))), 0, 1, [top]
     )
 
 
@@ -93,7 +93,7 @@ class ProblemFile(NamedTuple):
     prior: priors.AbstractPrior
     theta0: ArrayLike
     theta1: ArrayLike
-    n_max: ArrayLike
+    n_max: int
 
 
 def _expand(role: str, text: str) -> Table:
@@ -188,6 +188,7 @@ def _build(role: str, value: Any) -> Any:
 
 
 def build_family(table: Table | str | families.AbstractModel) -> families.AbstractModel:
+    """From a table with a `kind`, or from its short form, such as "binomial:5"."""
     return _build("family", _parse("family", table, number))
 
 
@@ -214,6 +215,7 @@ def build_point_or_prior(name: str, text: str) -> Any:
 
 
 def build_parsed(parsed: Table) -> ProblemFile:
+    """The family and the prior themselves, from the result of `parse_problem`."""
     problem = ProblemFile(**{key: _build(key, value) for key, value in parsed.items()})
     # In a scan, n_max may be a traced value of an axis.
     if not isinstance(problem.n_max, Fraction | float):

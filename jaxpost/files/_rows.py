@@ -12,7 +12,7 @@ from jaxpost.files._table import is_number
 
 # A delimiter that comes earlier here is less likely to be a part of a cell.
 _DELIMITERS = "\t;|, "
-# So many rows show a table's shape, and are quick to split in every way.
+# This many rows are enough to show a table's shape, and are quick to split at every delimiter.
 _SAMPLE_ROWS = 1000
 
 TRUTH_VALUES = {"true": "1", "false": "0"}

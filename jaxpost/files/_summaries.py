@@ -30,7 +30,7 @@ _PLAIN_LABEL = re.compile(
 )
 # Each suspect costs a pass over the column, and summaries gather at the foot of a table.
 _MOST_SUSPECTS = 100
-# Three or more numbers seldom add up to the next by chance, once the sum is so many of their units.
+# Small counts often add up to the next one by chance. A sum of this many units seldom does.
 _LEAST_TELLING_SUM = 30
 
 

@@ -13,7 +13,7 @@ Table: TypeAlias = dict[str, Any]
 Reader: TypeAlias = Callable[[str, Any], Any]
 """From the name of a number and the number as typed, to its value."""
 
-MAX_BYTES = 2**24
+MAX_BYTES = 2**24  # Room for the largest discrete prior, at 80 characters for each number.
 
 _DECIMAL = r"(?:\d+(?:_\d+)*(?:\.(?:\d+(?:_\d+)*)?)?|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _NUMBER = re.compile(rf"([+-]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")

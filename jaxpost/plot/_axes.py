@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_DOTS = 100
+_MOST_DOTS = 100  # More would run together at a figure's usual width.
 
 
 def new_axes() -> "Axes":

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxpost import theory
@@ -33,12 +34,26 @@ def psi(
     ----------
     family, prior, theta0, theta1, n_max
         As for `jaxpost.modes`.
+    ax
+        Where to draw. By default a new figure is made.
     log
         Draw log ψ, which stays visible where ψ is too small to see.
     asymptote
         Draw Theorem 9's asymptote too.
     line
         Passed to `Axes.plot` for the curve, such as `label` or `color`.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from jaxpost import families, priors
+    >>> ax = psi(families.Bernoulli(), priors.Beta(1, 1), 0.4, 0.6, 40, ax=Figure().add_subplot())
+    >>> len(ax.lines[0].get_xdata())
+    41
     """
     problem = family, prior, theta0, theta1
     computed = Curve.of(*problem, n_max)
@@ -51,10 +66,10 @@ def curve(
     *,
     ax: "Axes | None" = None,
     log: bool = False,
-    log_asymptote: ArrayLike = None,
+    log_asymptote: np.ndarray | jax.Array | None = None,
     **line: Any,
 ) -> "Axes":
-    """The same for a curve, and perhaps its asymptote, that is already computed."""
+    """Draw a `Curve` that is already computed, and perhaps its asymptote, as `psi` does."""
     ax = ax or new_axes()
     values = curve.log_psi if log else np.exp(curve.log_psi)
     (drawn,) = ax.plot(np.arange(len(values)), values, **(dots_for(values) | line))
@@ -89,13 +104,25 @@ def curvature(
     ax: "Axes | None" = None,
     **line: Any,
 ) -> "Axes":
-    """Draw the curvature of log ψ at 1 ≤ n < n_max for one problem, with the arguments of `psi`."""
+    """Draw the curvature of log ψ at 1 ≤ n < n_max for one problem.
+
+    It is log ψ(n + 1) − 2 log ψ(n) + log ψ(n − 1), so ψ is log-concave where it is negative.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1, n_max, ax, line
+        As for `psi`.
+
+    Returns
+    -------
+    The Axes.
+    """
     sizes = np.arange(1, as_n_max(n_max))
     return bends(theory.bounded_curvature(family, prior, theta0, theta1, sizes), ax=ax, **line)
 
 
 def bends(curvature: theory.Curvature, *, ax: "Axes | None" = None, **line: Any) -> "Axes":
-    """The same for a curvature that is already computed, from n = 1 on.
+    """Draw a result of `bounded_curvature` for n = 1, 2, …, as `curvature` does.
 
     The scale is logarithmic on both sides of 0. A value within its error of 0 is marked undecided.
     """

@@ -16,8 +16,8 @@ from jaxpost.priors import AbstractPrior
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FAN_SIZES = 61
-_POWER_SIZES = 200
+# Enough points for a smooth line. Quantiles cost more than power, so a fan has fewer.
+_FAN_SIZES, _POWER_SIZES = 61, 200
 _MOST_TRIALS = 2000  # Up to here every n is drawn, so that the teeth of the saw show.
 
 
@@ -33,8 +33,8 @@ def _one(shape: tuple[int, ...]) -> None:
 def fan(
     family: AbstractFamily,
     prior: AbstractPrior,
-    hypothesis: Any,
-    truth: Any,
+    hypothesis: ArrayLike | law.Interval | law.Atoms,
+    truth: ArrayLike | AbstractPrior,
     n_max: int,
     *,
     bands: Sequence[float] = (0.5, 0.9),
@@ -53,6 +53,14 @@ def fan(
         The last n. The law is computed at up to 61 sizes, and the paths at all of them.
     bands
         The probability of each central band.
+    paths, seed
+        How many simulated paths of the posterior to draw, and the seed that fixes them.
+    ax, color
+        Where to draw, by default in a new figure, and in which colour.
+
+    Returns
+    -------
+    The Axes.
     """
     last, shares = int(as_n_max(n_max)), np.sort(as_real("bands", bands).ravel())[::-1]
     _one(law.posterior_law(family, prior, hypothesis, truth, 1).shape)
@@ -77,9 +85,9 @@ def fan(
 
 def power(
     family: AbstractFamily,
-    hypothesis: Any,
-    alternative: Any,
-    truth: Any,
+    hypothesis: ArrayLike | AbstractPrior,
+    alternative: ArrayLike | AbstractPrior,
+    truth: ArrayLike | AbstractPrior,
     factor: ArrayLike,
     n_max: int,
     *,
@@ -89,6 +97,19 @@ def power(
     """Draw `jaxpost.evidence_probability` for one design, from n = 1 to n_max.
 
     Every n is drawn for up to 2,000 Bernoulli or binomial trials, and otherwise 200 of them.
+
+    Parameters
+    ----------
+    family, hypothesis, alternative, truth, factor
+        As for `jaxpost.evidence_probability`.
+    n_max
+        The last n.
+    ax, line
+        As for `psi`.
+
+    Returns
+    -------
+    The Axes.
     """
     last = whole_number("n_max", n_max, 1, 10**9)
     is_cheap = isinstance(family, AbstractTrials) and np.all(family.base(last) <= _MOST_TRIALS)
@@ -98,5 +119,5 @@ def power(
     ax = ax or new_axes()
     ax.plot(sizes, chances, **(dots_for(sizes) | line))
     label_sizes(ax)
-    ax.set_ylabel(f"P(Bayes factor ≥ {float(factor):g})")
+    ax.set_ylabel(f"P(Bayes factor ≥ {as_real('factor', factor).item():g})")
     return ax

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import Dataset
 
-_MOST_COLOURS = 64
+_MOST_COLOURS = 64  # Whole numbers within this span get a colour each. More would blur.
 
 
 def scan_map(
@@ -30,10 +30,16 @@ def scan_map(
     results
         From `jaxpost.open_scan`. Along any other axis the largest value is drawn, so select from
         it first to see one slice. A scan that keeps only some rows is drawn as dots.
+    column
+        The one to draw.
     x, y
         By default the first two axes that have more than one value.
     style
         Passed to `Axes.pcolormesh` or `Axes.scatter`, such as `cmap` or `vmax`.
+
+    Returns
+    -------
+    The Axes.
     """
     from matplotlib import colormaps, ticker
 

@@ -11,7 +11,15 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class Certificate:
-    """The result of `certify`, `verify` and `search`."""
+    """The result of `certify`, `verify` and `search`: a problem, its modes and what is proved.
+
+    Examples
+    --------
+    >>> from jaxpost import certify, families, priors
+    >>> proof = certify(families.Bernoulli(), priors.Beta(7, 1), 0.75, 0.9, n_max=10)
+    >>> proof.proved, proof.all_n, proof.exact["theta1"]
+    (True, False, Fraction(9, 10))
+    """
 
     exact: Table
     """The problem as a problem file states it, with every number a `Fraction`."""
@@ -32,6 +40,7 @@ class Certificate:
 
     @property
     def count(self) -> int:
+        """The number of modes."""
         return len(self.modes)
 
     @property
@@ -40,6 +49,7 @@ class Certificate:
         return build_problem(self.exact)
 
     def to_json(self) -> str:
+        """The text of its file."""
         if not isinstance(family := self.exact["family"], dict):
             raise ValueError(
                 f"a file cannot state your own family, {type(family).__name__}, unless its class "

@@ -42,6 +42,11 @@ def certify(
     log_concavity
         Whether to prove also where ψ fails to be log-concave.
 
+    Returns
+    -------
+    Certificate
+        The problem in exact fractions, its modes, and what is proved of them.
+
     Examples
     --------
     >>> from jaxpost import families, priors
@@ -86,7 +91,25 @@ def checked(table: Table) -> Table:
 
 
 def certify_table(table: Table, *, log_concavity: bool = True) -> Certificate:
-    """`certify` for a dict laid out like a problem file. Its fractions and strings stay exact."""
+    """`certify` for a dict laid out like a problem file. Its fractions and strings stay exact.
+
+    Parameters
+    ----------
+    table
+        Has the keys `family`, `prior`, `theta0`, `theta1` and perhaps `n_max`.
+    log_concavity
+        As for `certify`.
+
+    Returns
+    -------
+    Certificate
+
+    Examples
+    --------
+    >>> table = {"family": "bernoulli", "prior": "beta:7,1", "theta0": "3/4", "theta1": "9/10"}
+    >>> certify_table(table | {"n_max": 10}).not_log_concave
+    (2, 3, 4)
+    """
     exact = checked(table)
     try:
         certificate, signs = prove(exact, log_concavity)

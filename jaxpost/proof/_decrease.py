@@ -10,8 +10,8 @@ from jaxpost.proof._model import Model, NoProofError
 from jaxpost.proof._precision import working_precision
 from jaxpost.proof._sums import ball
 
-_BITS = 192
-_LARGEST = 2**60
+_LARGEST = 2**60  # The largest N that is sought. Bisection needs one that fits a 64-bit index.
+_BITS = 192  # Multiplying by such an N leaves over a hundred of these. Balls are sound with any.
 
 
 def _logit(x: arb) -> arb:

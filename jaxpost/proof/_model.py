@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jaxpost.families import is_built_in
 from jaxpost.files import Table, family_class
 
+# A proof makes a sum for each n, whose length grows as the root of the count. These bound its time.
 MAX_N_MAX = 10**5
 MAX_COUNT = 10**7
 # In floats, a θ0 within 4 units in the last place of an atom is that atom, and rounding the two
@@ -23,6 +24,8 @@ class NoProofError(Exception):
 
 
 class Model(NamedTuple):
+    """Binomial or Poisson data, with a prior that mixes atoms and conjugate densities."""
+
     trials: int | None
     """In one observation; None for Poisson data."""
     atoms: dict[Fraction, Fraction]

@@ -8,9 +8,10 @@ from jaxpost.proof._model import Model, NoProofError
 from jaxpost.proof._precision import working_precision
 from jaxpost.proof._sums import GUARD_BITS, Number, ball_ratios, exact_ratio, support
 
+# Most steps are decided with few bits, which also keep the sums short. The precision then doubles.
 _BITS = [12 * 2**i for i in range(14)]
-_MOST_EXACT_TERMS = 500
-_RETRY_PERIOD = 16
+_MOST_EXACT_TERMS = 500  # A tie needs exact fractions, whose digits grow with each term.
+_RETRY_PERIOD = 16  # A lower precision is tried at one n in so many, so its failures cost little.
 
 
 def _sign(x: Number) -> int | None:

@@ -23,6 +23,7 @@ Terms: TypeAlias = Callable[[int], Callable[[int], Number]]
 """From n to the function t."""
 
 GUARD_BITS = 52
+"""Worked with beyond the bits that are wanted, since powers and long sums widen the balls."""
 _remember = functools.lru_cache(maxsize=2**13)
 
 

@@ -10,7 +10,7 @@ from jaxpost.proof._certificate import FORMAT_VERSION, Certificate
 from jaxpost.proof._certify import checked, extend, prove
 from jaxpost.proof._model import Model, NoProofError, whole
 
-_LOOK_AHEAD = 1000
+_LOOK_AHEAD = 1000  # Where all_n cannot be proved, a mode that refutes it is sought this far on.
 _ANOTHER_MODE = re.compile(r"another mode at n = (\d+)")
 _LISTS = {"modes": "a mode", "ties": "a tie", "not_log_concave": "a break of log-concavity"}
 
@@ -22,12 +22,27 @@ class UnprovedError(Exception):
 def verify(path: str | Path) -> Certificate:
     """Prove every claim in a certificate file again, from its problem alone.
 
+    Parameters
+    ----------
+    path
+        A file that `Certificate.save` wrote, or one like it.
+
+    Returns
+    -------
+    Certificate
+        The new proof.
+
     Raises
     ------
     UnprovedError
         If any claim is not proved. The message gives the first n at which each is wrong.
     ValueError
         If the file is not a certificate.
+
+    Examples
+    --------
+    >>> verify("records/atoms3.json").count
+    15
     """
     table = read_table(Path(path))
     version = number("format_version", table.get("format_version", FORMAT_VERSION))

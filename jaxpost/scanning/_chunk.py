@@ -13,7 +13,7 @@ from jaxpost.scanning._spec import Spec
 if TYPE_CHECKING:
     import pyarrow as pa
 
-LEADERS = 5
+BEST_SHOWN = 5  # The rows in a tally's `best`. Stored chunks list this many, so it cannot grow.
 _KEY = b"jaxpost"
 _BLANK = b'"checksum": "' + b"0" * 32
 
@@ -45,7 +45,7 @@ class Tally:
         name, sign = by.removeprefix("-"), 1 if by.startswith("-") else -1
         rows = self.best + other.best
         self.best = sorted(rows, key=lambda row: (sign * row[name], *map(row.get, spec.axes)))[
-            :LEADERS
+            :BEST_SHOWN
         ]
 
 
@@ -63,7 +63,7 @@ def _checksum(data: bytes | bytearray) -> bytes:
     return hashlib.sha256(data).hexdigest()[:32].encode()
 
 
-def seal(rows: "pa.Table", tally: Tally, label: str) -> bytes:
+def chunk_bytes(rows: "pa.Table", tally: Tally, label: str) -> bytes:
     """The checksum covers every byte of the file, with zeros in its own place."""
     import pyarrow as pa
     import pyarrow.parquet as pq

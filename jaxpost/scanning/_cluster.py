@@ -33,14 +33,16 @@ def _with_own_family(job: Job) -> Job | None:
     """
     sent, description = job.spec.family_class, job.family or {}
     members = {"__init__": sent.__init__, "__module__": sent.__module__, "kind": sent.kind}
-    spec = dataclasses.replace(job.spec, family_class=type(sent)(sent.__name__, (sent,), members))
+    family: Any = type(sent.__name__, (sent,), members)
+    spec = dataclasses.replace(job.spec, family_class=family)
     differs = is_comparable(description) and describe_family(spec) != description
     return None if differs else dataclasses.replace(job, spec=spec)
 
 
 def compute_received(job: Job, chunk: int) -> bytes | str:
     """The chunk, or what is wrong with this worker."""
-    if usable := _with_own_family(job) if job.family else job:
+    usable = _with_own_family(job) if job.family else job
+    if usable is not None:
         return compute_chunk(usable, chunk)
     return (
         f"finds other formulas in the family {job.spec.family_class.kind}; give every worker the "

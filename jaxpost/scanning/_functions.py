@@ -62,7 +62,7 @@ def describe_functions(functions: Mapping[str, Callable[[Array], Array]], n_max:
     return {name: describe(name, function) for name, function in functions.items()}
 
 
-def doubt_about(stored: Table, given: Table, stored_jax: str | None) -> str | None:
+def difference_between(stored: Table, given: Table, stored_jax: str | None) -> str | None:
     """Why two descriptions cannot be taken for one function or one family, if they cannot."""
     if stored == given:
         return None
@@ -82,7 +82,7 @@ def doubt_about(stored: Table, given: Table, stored_jax: str | None) -> str | No
     )
 
 
-def doubt_about_format_1(
+def difference_in_format_1(
     stored: Table, function: Callable[[Array], Array], n_max: int
 ) -> str | None:
     """Format 1 holds a digest of the lowered text, which is proof only if that text is complete."""

@@ -15,10 +15,10 @@ import numpy as np
 from jaxpost.engine import Array, Batch, compiled
 from jaxpost.expectation import examine
 from jaxpost.files import Table
-from jaxpost.scanning._chunk import LEADERS, Tally, schema, seal
+from jaxpost.scanning._chunk import BEST_SHOWN, Tally, chunk_bytes, schema
 from jaxpost.scanning._columns import MISSING, Column, own_column
 from jaxpost.scanning._layout import Layout
-from jaxpost.scanning._points import NO_VALUE, OK, block_of, outline
+from jaxpost.scanning._points import NO_VALUE, OK, block_of, prototype
 from jaxpost.scanning._spec import Spec
 
 if TYPE_CHECKING:
@@ -37,7 +37,10 @@ def digest_of(manifest: Table) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """Jobs with one manifest are equal, so a worker compiles once however often it is sent one."""
+    """A scan and how it is cut up.
+
+    Jobs with one manifest are equal, so a worker compiles once however often it is sent one.
+    """
 
     spec: Spec
     layout: Layout
@@ -87,7 +90,7 @@ def _prepare(values: dict[str, Array], *, job: Job) -> tuple[Batch, Array]:
 @compiled
 def _reduce(found: dict[str, Array], status: Array, *, job: Job) -> tuple[dict[str, Array], Array]:
     def compute(column: Column) -> Array:
-        of_curve = functools.partial(column.compute, outline(job.spec).problem.accuracy)
+        of_curve = functools.partial(column.compute, prototype(job.spec).problem.accuracy)
         return jax.vmap(of_curve)(*(found[field] for field in column.needs))
 
     columns = {name: compute(column) for name, column in job.columns().items()}
@@ -107,7 +110,7 @@ def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
     """The rows that meet the filter, and a tally of all."""
     import pyarrow as pa
 
-    spec, layout, texts = job.spec, job.layout, outline(job.spec).statuses
+    spec, layout, texts = job.spec, job.layout, prototype(job.spec).statuses
     values = {name: spec.axes[name].at(i) for name, i in layout.indices(spec, block).items()}
     with jax.enable_x64(True):
         found, status = _evaluate(job, values)
@@ -133,7 +136,7 @@ def compute_block(job: Job, block: int) -> tuple["pa.Table", Tally]:
         Counter({texts[code]: count for code, count in _counts(status).items()}),
         int(np.count_nonzero(found["undecided"][is_ok])),
         len(rows),
-        spec.selection.top(scalars, LEADERS, spec.axes).to_pylist(),
+        spec.selection.top(scalars, BEST_SHOWN, spec.axes).to_pylist(),
     )
 
 
@@ -141,7 +144,7 @@ def _counts(values: np.ndarray) -> dict[int, int]:
     return {value: count for value, count in enumerate(np.bincount(values).tolist()) if count}
 
 
-def gathered(spec: Spec, parts: list["pa.Table"]) -> "pa.Table":
+def rows_to_keep(spec: Spec, parts: list["pa.Table"]) -> "pa.Table":
     """The rows to keep out of several tables."""
     import pyarrow as pa
 
@@ -155,6 +158,6 @@ def compute_chunk(job: Job, chunk: int, should_stop: Callable[[], bool] = lambda
         if should_stop():
             raise StoppedError
         rows, counted = compute_block(job, block)
-        parts.append(gathered(job.spec, [rows]))
+        parts.append(rows_to_keep(job.spec, [rows]))
         tally.add(counted, job.spec)
-    return seal(gathered(job.spec, parts), tally, job.label(chunk))
+    return chunk_bytes(rows_to_keep(job.spec, parts), tally, job.label(chunk))

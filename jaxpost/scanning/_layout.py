@@ -12,14 +12,18 @@ import numpy as np
 from jaxpost.engine import page_size, piece_indices
 from jaxpost.expectation import MIN_SIDE, subgrid_shape, suits_grids
 from jaxpost.families import AbstractCountFamily
-from jaxpost.scanning._points import outline
+from jaxpost.scanning._points import prototype
 from jaxpost.scanning._spec import Spec, axes_in
 
 MAX_CHUNK_POINTS = 2**22
-_SHORTEST = 64
-# The time for one cell, as a multiple of the tuned kernels'.
-_GENERAL_COST, _QUADRATURE_COST, _ATOMS_PER_COST = 16, 4096, 16
+"""A chunk is held in memory whole, and each of its columns then takes 32 MB."""
+_SHORTEST = 64  # Below this length, a point's row costs more than its curve.
+# Roughly the time for one cell, as a multiple of that for counts with a few atoms.
+_GENERAL_COST, _QUADRATURE_COST = 16, 4096
+_ATOMS_PER_COST = 16  # Each so many atoms add that time once more.
+# A scan has at least enough chunks to share among workers, and at most as many as a folder lists.
 _FEW_CHUNKS, _MANY_CHUNKS = 64, 2**20
+# A block takes a second or two. So a kill loses some seconds, and no file is for a mere instant.
 _BLOCKS_PER_CHUNK, _CHUNKS_PER_BLOCK = 8, 32
 
 
@@ -94,7 +98,7 @@ def _cells_per_point(spec: Spec) -> int:
 
 def _largest_block(spec: Spec) -> int:
     """The points that fit in memory, and take no more than a second or two."""
-    problem = outline(spec).problem
+    problem = prototype(spec).problem
     cost = 1 if isinstance(problem.family, AbstractCountFamily) else _GENERAL_COST
     cost = _QUADRATURE_COST if problem.prior.needs_quadrature(problem.family) else cost
     cost *= 1 + problem.prior.listed_atoms().size // _ATOMS_PER_COST
@@ -118,4 +122,4 @@ def _shared_axis(spec: Spec) -> str | None:
         return None
     columns = spec.axes[name].size
     is_wide = min(columns, spec.size // columns) >= MIN_SIDE
-    return name if is_wide and suits_grids(outline(spec).problem, spec.n_max + 1) else None
+    return name if is_wide and suits_grids(prototype(spec).problem, spec.n_max + 1) else None

@@ -8,7 +8,7 @@ import jax
 
 from jaxpost.families import UnknownKindError
 from jaxpost.files import Table, as_json
-from jaxpost.scanning._functions import doubt_about, doubt_about_format_1
+from jaxpost.scanning._functions import difference_between, difference_in_format_1
 from jaxpost.scanning._job import FORMAT_VERSION, Job, digest_of
 from jaxpost.scanning._layout import Layout
 from jaxpost.scanning._spec import Spec
@@ -77,19 +77,21 @@ def resumed(job: Job, folder: Path) -> Job:
     old, new = ({**j.spec.describe(), "functions": [*j.spec.functions]} for j in (stored, job))
     if difference := _difference(old, new):
         raise ValueError(f"{folder} holds a different scan, and is left as it is: {difference}")
-    if job.family and (doubt := doubt_about(stored.family or {}, job.family, manifest.get("jax"))):
+    if job.family and (
+        reason := difference_between(stored.family or {}, job.family, manifest.get("jax"))
+    ):
         raise ValueError(
             f"{folder} may hold a different scan, and is left as it is: the family "
-            f"{job.spec.family_class.kind} is not known to be the stored one, because {doubt}"
+            f"{job.spec.family_class.kind} is not known to be the stored one, because {reason}"
         )
     for name, column in stored.spec.functions.items():
         if manifest["format_version"] == 1:
-            doubt = doubt_about_format_1(column, job.functions[name], job.spec.n_max)
+            reason = difference_in_format_1(column, job.functions[name], job.spec.n_max)
         else:
-            doubt = doubt_about(column, job.spec.functions[name], manifest.get("jax"))
-        if doubt:
+            reason = difference_between(column, job.spec.functions[name], manifest.get("jax"))
+        if reason:
             raise ValueError(
                 f"{folder} may hold a different scan, and is left as it is: {name!r} in functions "
-                f"is not known to be the stored column, because {doubt}"
+                f"is not known to be the stored column, because {reason}"
             )
     return dataclasses.replace(job, layout=stored.layout, first_digest=stored.first_digest)

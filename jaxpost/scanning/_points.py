@@ -43,20 +43,22 @@ def _point(spec: Spec, values: Mapping[str, Array]) -> tuple[Point, list[str]]:
     return Point(problem, n_max, status), texts
 
 
-class Outline(NamedTuple):
+class Prototype(NamedTuple):
+    """What all the points of a scan have in common."""
+
     problem: Problem
-    """Of the scan's kind, with zeros for numbers."""
+    """A problem with the scan's family and prior, and with zeros for its numbers."""
     statuses: list[str]
     """The text for each status code."""
 
 
 @functools.lru_cache(maxsize=8)
-def outline(spec: Spec) -> Outline:
+def prototype(spec: Spec) -> Prototype:
     """This raises if an argument that has no axis in it is bad."""
     point, statuses = eqx.filter_eval_shape(
         functools.partial(_point, spec), dict.fromkeys(spec.axes, jax.ShapeDtypeStruct((), float))
     )
-    return Outline(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), point.problem), statuses)
+    return Prototype(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), point.problem), statuses)
 
 
 def block_of(spec: Spec, values: dict[str, Array], shared: str | None) -> tuple[Batch, Array]:

@@ -18,15 +18,34 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import xarray
 
-MAX_VALUES = 10**9
+MAX_VALUES = 10**9  # They take 8 GB.
 UNFINISHED = "unfinished"
 
 
 def open_scan(path: str | Path) -> "xarray.Dataset":
     """A scan's folder as a dataset in memory, with one dimension for each axis.
 
-    A scan that keeps only some rows has the one dimension `point`. Every column is a float, which
-    is NaN where there is no value; `status` says why. The attributes hold the whole scan's tally.
+    Parameters
+    ----------
+    path
+        The folder, which may be unfinished. A family of your own must be registered first.
+
+    Returns
+    -------
+    xarray.Dataset
+        Every column is a float, which is NaN where there is no value; `status` says why. A scan
+        that keeps only some rows has the one dimension `point`. The attributes hold the tally.
+
+    Examples
+    --------
+    >>> from jaxpost import scan
+    >>> import tempfile
+    >>> problem = {"family": "bernoulli", "prior": "beta:1,1", "theta0": 0.4, "theta1": "truth"}
+    >>> spec = problem | {"n_max": 40, "axes": {"truth": [0.4, 0.6]}}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = scan(spec, folder, progress=False)
+    ...     open_scan(folder).modes.sel(truth=0.6).item()
+    1.0
     """
     import xarray
 
@@ -86,7 +105,7 @@ def _whole_grid(store: Store) -> tuple[dict[str, np.ndarray], Tally]:
     arrays = {name: np.full(spec.shape + tail, np.nan) for name, tail in tails.items()}
     arrays["status"] = np.empty(spec.shape, object)
     arrays["status"].fill(UNFINISHED)
-    for chunk, data, tally in store.sound():
+    for chunk, data, tally in store.intact():
         total.add(tally, spec)
         places = np.hstack([layout.places(spec, block) for block in layout.blocks(spec, chunk)])
         for name, found in _arrays(spec, rows_of(data)).items():
@@ -121,5 +140,16 @@ def problem_at(scan: str | Path | Table, row: Any) -> ProblemFile:
         The scan's folder, or its file or dict.
     row
         Gives each axis's value by name: a dict, a pandas row, or one point of `open_scan`.
+
+    Returns
+    -------
+    The named tuple (family, prior, theta0, theta1, n_max).
+
+    Examples
+    --------
+    >>> problem = {"family": "bernoulli", "prior": "beta:1,1", "theta0": 0.4, "theta1": "truth"}
+    >>> spec = problem | {"n_max": 40, "axes": {"truth": [0.4, 0.6]}}
+    >>> problem_at(spec, {"truth": 0.6}).theta1
+    Fraction(3, 5)
     """
     return build_parsed(table_at(scan, row))

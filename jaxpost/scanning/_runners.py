@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from jaxpost.engine import local_workers
 from jaxpost.scanning._job import Job, compute_chunk
 
-_PATIENCE_SECONDS = 5  # So often, a cluster that has grown is given more, or a lost one noticed.
+# A wait ends after this long, so that a cluster that has grown gets more, or a lost one is noticed.
+_PATIENCE_SECONDS = 5
 
 
 class Runner(NamedTuple):
-    """Its futures are those of the standard library or of Dask."""
+    """A place to compute chunks. Its futures are those of the standard library or of Dask."""
 
     submit: Callable[[Job, int], Any]
     collect: Callable[[Any], bytes]

@@ -6,12 +6,12 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from jaxpost._progress import Pace, progress_bar
 from jaxpost.engine import Array, require_x64
 from jaxpost.files import Table, fold_keys, read_table, whole_number
-from jaxpost.scanning._chunk import Tally, schema, seal, tally_of
+from jaxpost.scanning._chunk import Tally, chunk_bytes, schema, tally_of
 from jaxpost.scanning._cluster import cluster_runner
 from jaxpost.scanning._functions import describe_family, describe_functions
 from jaxpost.scanning._job import Job, compute_block
@@ -21,10 +21,13 @@ from jaxpost.scanning._runners import local_runner
 from jaxpost.scanning._spec import Spec
 from jaxpost.scanning._store import Store
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
 Shard: TypeAlias = str | tuple[int, int] | None
 
-_SAMPLES = 3
+_SAMPLES = 3  # Blocks that a dry run times: from the start, the middle and the end of the grid.
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -38,6 +41,8 @@ class ScanResult(Tally):
 
 
 class ScanEstimate(NamedTuple):
+    """The result of `estimate_scan`."""
+
     points: int
     chunks: int
     points_left: int
@@ -87,7 +92,7 @@ def scan(
     out: str | Path,
     *,
     functions: Functions | None = None,
-    scheduler: Any = None,
+    scheduler: "str | Client | None" = None,
     shard: Shard = None,
     chunk_size: int | None = None,
     progress: bool = True,
@@ -114,6 +119,21 @@ def scan(
         About how many points go in each file. It has no effect on the results.
     progress
         Whether to show the rate and the time left on standard error.
+
+    Returns
+    -------
+    ScanResult
+        The histogram of the counts, the statuses and the best few rows. All the rows are in `out`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> problem = {"family": "bernoulli", "prior": "beta:1,1", "theta0": 0.4, "theta1": "truth"}
+    >>> spec = problem | {"n_max": 40, "axes": {"truth": [0.4, 0.6]}}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result = scan(spec, folder, progress=False)
+    >>> result.points, sorted(result.histogram.items())
+    (2, [(0, 1), (1, 1)])
     """
     job, (first, stride) = _job(spec, functions, chunk_size), _share(shard)
     resumed(job, Path(out))
@@ -154,15 +174,34 @@ def estimate_scan(
     shard: Shard = None,
     chunk_size: int | None = None,
 ) -> ScanEstimate:
-    """What `scan` would take, from a few blocks spread over the grid. Nothing is written."""
+    """What `scan` would take, from a few blocks spread over the grid. Nothing is written.
+
+    Parameters
+    ----------
+    spec, functions, shard, chunk_size
+        As for `scan`.
+    out
+        A folder whose finished chunks are not to be counted.
+
+    Returns
+    -------
+    ScanEstimate
+
+    Examples
+    --------
+    >>> problem = {"family": "bernoulli", "prior": "beta:1,1", "theta0": 0.4, "theta1": "truth"}
+    >>> spec = problem | {"n_max": 40, "axes": {"truth": [0.4, 0.6]}}
+    >>> estimate_scan(spec).points
+    2
+    """
     job, (first, stride) = _job(spec, functions, chunk_size), _share(shard)
     job = job if out is None else resumed(job, Path(out))
     own, size, best = range(first, job.chunks, stride), job.spec.size, job.spec.selection.best
-    sound = [] if out is None else Store(Path(out), job).sound()
-    left = max(_points_in(job, own) - sum(t.points for chunk, _, t in sound if chunk in own), 0)
+    intact = [] if out is None else Store(Path(out), job).intact()
+    left = max(_points_in(job, own) - sum(t.points for chunk, _, t in intact if chunk in own), 0)
 
     points, rows, stored, seconds = map(sum, zip(*_samples(job), strict=True))
-    empty = len(seal(schema(job.spec).empty_table(), Tally(), job.label(0)))
+    empty = len(chunk_bytes(schema(job.spec).empty_table(), Tally(), job.label(0)))
     kept = size * rows / points
     kept = kept if best is None else min(kept, best * job.chunks) + min(kept, best)
     disk = job.chunks * empty + kept * (stored - _SAMPLES * empty) / max(rows, 1)
@@ -174,8 +213,8 @@ def _samples(job: Job) -> Iterator[tuple[int, int, int, float]]:
     blocks = job.layout.blocks(job.spec, job.chunks - 1).stop
     for i in range(_SAMPLES):
         block = blocks * (2 * i + 1) // (2 * _SAMPLES)
-        compute_block(job, block)  # Any block may be the first to need some kernel compiled.
+        compute_block(job, block)  # Any block may be the first to need some method compiled.
         began = time.perf_counter()
         rows, tally = compute_block(job, block)
-        data = seal(rows, tally, job.label(0))
+        data = chunk_bytes(rows, tally, job.label(0))
         yield tally.points, len(rows), len(data), time.perf_counter() - began

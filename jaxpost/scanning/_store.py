@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxpost.files import DRAFTS, write_whole
-from jaxpost.scanning._chunk import Tally, rows_of, seal, tally_of
-from jaxpost.scanning._job import Job, gathered
+from jaxpost.scanning._chunk import Tally, chunk_bytes, rows_of, tally_of
+from jaxpost.scanning._job import Job, rows_to_keep
 from jaxpost.scanning._manifest import MANIFEST, manifest_bytes, resumed
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_MERGED_AT_ONCE = 2**18
+_MERGED_AT_ONCE = 2**18  # Candidates for the best rows are ranked in lots, to bound the memory.
 _BEST = "best.parquet"
 _RESULT, _CANDIDATES = ".parquet", ".candidates"
 
 
 class Store:
+    """The folder of one job, which several runs may read and write at once."""
+
     def __init__(self, folder: Path, job: Job) -> None:
         self.folder, self.job = folder, job
         # Each chunk of a best-k scan has k rows of its own, which are not all among the best.
@@ -61,7 +63,9 @@ class Store:
     def _reserve_best(self) -> None:
         """Until the best are known, readers find their columns and no rows."""
         if not (self.folder / _BEST).exists():
-            empty = seal(gathered(self.job.spec, []), Tally(), self.job.label("unfinished"))
+            empty = chunk_bytes(
+                rows_to_keep(self.job.spec, []), Tally(), self.job.label("unfinished")
+            )
             with contextlib.suppress(FileExistsError, FileNotFoundError):  # Another run's stays.
                 write_whole(self.folder / _BEST, empty, replace=False)
 
@@ -78,36 +82,36 @@ class Store:
         return None
 
     def present(self) -> list[int]:
-        """The chunks that have a file, sound or not."""
+        """The chunks that have a file, intact or not."""
         paths = (path for end in self.endings for path in self.chunk_folder.glob(f"chunk-*{end}"))
         numbers = (path.stem.removeprefix("chunk-") for path in paths)
         return sorted({int(n) for n in numbers if n.isdecimal() and int(n) < self.job.chunks})
 
-    def sound(self) -> Iterator[tuple[int, bytes, Tally]]:
+    def intact(self) -> Iterator[tuple[int, bytes, Tally]]:
         return ((chunk, *found) for chunk in self.present() if (found := self.read(chunk)))
 
     def write(self, chunk: int, data: bytes) -> None:
         _write(self.path(chunk, self.endings[-1]), data)
 
     def kept(self) -> tuple["pa.Table", Tally]:
-        """The rows that the sound chunks keep, and their tally."""
+        """The rows that the intact chunks keep, and their tally."""
         spec, parts, total, waiting = self.job.spec, [], Tally(), 0
-        for _, data, tally in self.sound():
+        for _, data, tally in self.intact():
             parts.append(rows_of(data))
             total.add(tally, spec)
             waiting += len(parts[-1])
             if spec.selection.best and waiting > _MERGED_AT_ONCE + spec.selection.best:
-                parts, waiting = [gathered(spec, parts)], 0
-        return gathered(spec, parts), total
+                parts, waiting = [rows_to_keep(spec, parts)], 0
+        return rows_to_keep(spec, parts), total
 
     def finish(self, checked: range) -> bool:
-        """If every chunk is sound, merge the best rows and clear what killed runs left."""
+        """If every chunk is intact, merge the best rows and clear what killed runs left."""
         present = self.present()
         if len(present) < self.job.chunks or not all(c in checked or self.read(c) for c in present):
             return False
         path, label = self.folder / _BEST, self.job.label("best")
         if self.is_best_k and not (path.exists() and tally_of(path.read_bytes(), label)):
-            _write(path, seal(*self.kept(), label))
+            _write(path, chunk_bytes(*self.kept(), label))
         for draft in {*self.folder.glob(DRAFTS), *self.chunk_folder.glob(DRAFTS)}:
             draft.unlink(missing_ok=True)
         return True

@@ -16,13 +16,13 @@ from jaxpost.searching._objectives import MODES, Objective
 from jaxpost.searching._optimizers import STEPS, Loss, Optimizer
 from jaxpost.searching._space import SearchSpace
 
-_ANNEALING = 0.2
-_DAMPING = 0.2
-_TYPICAL_STEPS = 100
+_ANNEALING = 0.2  # The softness falls to this share, so an ascent ends close to the true objective.
+_DAMPING = 0.2  # Added to the metric's diagonal, so that a flat direction gets a bounded step.
+_TYPICAL_STEPS = 100  # The metric sums over the steps of ψ, and this makes it about their mean.
 
 
 class Ascent(NamedTuple):
-    """Everything that is compiled in."""
+    """A kind of gradient ascent: all that is compiled into its program."""
 
     space: SearchSpace
     objective: Objective
@@ -31,7 +31,7 @@ class Ascent(NamedTuple):
 
     @property
     def method(self) -> MethodName:
-        """The fastest that is likely to cover the cells that matter."""
+        """The fastest method for ψ that is likely to cover the cells that matter."""
         space, family = self.space, self.space.family
         if space.holds_an_edge or not isinstance(family, AbstractCountFamily):
             return "adaptive sum"
@@ -134,27 +134,27 @@ def _step_all(restarts: _Restart, index: Array, last: Array, *, ascent: Ascent) 
 
 
 @compiled
-def _begin_all(points: Array, strides: Array, softnesses: Array, *, ascent: Ascent) -> _Restart:
-    def begin(point: Array, stride: Array, softness: Array) -> _Restart:
+def _begin_all(points: Array, step_sizes: Array, softnesses: Array, *, ascent: Ascent) -> _Restart:
+    def begin(point: Array, step_size: Array, softness: Array) -> _Restart:
         shift = jnp.zeros(len(point) - 1)
-        frame, state = stride * jnp.eye(len(shift)), ascent.optimizer.init(shift)
+        frame, state = step_size * jnp.eye(len(shift)), ascent.optimizer.init(shift)
         restart = _Restart(point, frame, shift, state, softness, point, -np.inf)
         # A weakly typed leaf would make the second step compile again.
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), restart)
 
-    return jax.vmap(begin)(points, strides, softnesses)
+    return jax.vmap(begin)(points, step_sizes, softnesses)
 
 
 def ascend(
     ascent: Ascent,
     points: Array,
-    strides: Array,
+    step_sizes: Array,
     softnesses: Array,
     last: int,
     should_stop: Callable[[], bool],
 ) -> tuple[Array, Array]:
     """The best point that each restart visits, and its merit over n ≤ `last`."""
-    restarts = _begin_all(points, strides, softnesses, ascent=ascent)
+    restarts = _begin_all(points, step_sizes, softnesses, ascent=ascent)
     for index in range(STEPS):
         restarts = jax.block_until_ready(_step_all(restarts, index, last, ascent=ascent))
         if should_stop():

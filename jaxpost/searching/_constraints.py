@@ -12,12 +12,16 @@ from jaxpost.engine import ArrayLike, broadcast_batch_shapes
 from jaxpost.files import Table, describe, exact_number, whole_number
 
 MAX_ATOMS = 32
-MAX_BETAS = 6
+MAX_BETAS = 6  # The most densities that the ratio recurrence takes.
 CONCENTRATIONS = Fraction(1, 10), Fraction(10_000)
 """The range of a + b for a Beta density."""
 
 _LEAST_FLOOR = Fraction(1, 10**100)
 
+Number: TypeAlias = ArrayLike | str
+"""Text may state a fraction, such as "1/3001"."""
+Numbers: TypeAlias = Number | Sequence[Number | None]
+"""A count, or a list with None for each value that is free."""
 Held: TypeAlias = Fraction | None
 """A value that is held fixed, or None if it is free."""
 
@@ -34,15 +38,16 @@ class Constraints(NamedTuple):
     weights: tuple[Held, ...]
     thetas: tuple[Held, Held]
     roles: tuple[tuple[int, int], ...]
-    """The pairs of components that θ0 and θ1 may sit on; −1 for one that sits on none."""
-    floor: Fraction
+    """Each way to put θ0 and θ1 at the places of two components, by their indices. An index of −1
+    means that the θ has a value of its own."""
+    min_weight: Fraction
     low: Fraction
     high: Fraction
 
     @property
     def spare_weight(self) -> Fraction:
-        """What the free weights share, over and above the floor."""
-        return Fraction(1) - sum(self.floor if held is None else held for held in self.weights)
+        """What the free weights share, over and above `min_weight`."""
+        return Fraction(1) - sum(self.min_weight if held is None else held for held in self.weights)
 
 
 def _held(name: str, values: Any) -> list[Held]:
@@ -90,28 +95,30 @@ def _weights(given: Any, size: int, floor: Fraction) -> list[Held]:
     return list(weights)
 
 
-def _seat(places: list[Held], thetas: Sequence[Held]) -> tuple[list[Held], list[tuple[int, int]]]:
+def _place_thetas(
+    places: list[Held], thetas: Sequence[Held]
+) -> tuple[list[Held], list[tuple[int, int]]]:
     """The places with these θ held among them, and the pairs of roles that are left."""
-    places, seats = list(places), [[-1], [-1]]
+    places, at_thetas = list(places), [[-1], [-1]]
     for i, theta in enumerate(thetas):
         if theta is not None and theta not in places:
             if None not in places:
                 raise ValueError(f"theta{i} must be an atom, but all are held at other values")
             places[places.index(None)] = theta
-        seats[i] = [*range(len(places))] if theta is None else [places.index(theta)]
+        at_thetas[i] = [*range(len(places))] if theta is None else [places.index(theta)]
     may_share = None not in thetas
-    return places, [(i, j) for i, j in itertools.product(*seats) if i != j or may_share]
+    return places, [(i, j) for i, j in itertools.product(*at_thetas) if i != j or may_share]
 
 
 def constrain(
     family: families.AbstractModel,
-    atoms: ArrayLike,
-    betas: ArrayLike,
-    weights: ArrayLike,
-    thetas: tuple[ArrayLike, ArrayLike],
+    atoms: Any,
+    betas: Any,
+    weights: Numbers | None,
+    thetas: tuple[Number | None, Number | None],
     free_theta1: bool,
-    min_weight: ArrayLike,
-    atom_range: ArrayLike,
+    min_weight: Number,
+    atom_range: Numbers | None,
 ) -> Constraints:
     """From the arguments of `search`."""
     if not isinstance(family, families.AbstractFamily) or broadcast_batch_shapes(family):
@@ -134,8 +141,8 @@ def constrain(
     theta0, theta1 = (
         None if x is None else exact_number(f"theta{i}", x) for i, x in enumerate(thetas)
     )
-    seated = () if size == 1 else (theta0,) if free_theta1 else (theta0, theta1)
-    places, roles = _seat(places, seated)
+    on_components = () if size == 1 else (theta0,) if free_theta1 else (theta0, theta1)
+    places, roles = _place_thetas(places, on_components)
     low, high = _range(family, atom_range)
     held = [place for place in places if place is not None]
     if not is_beta and len(set(held)) < len(held):

@@ -8,7 +8,7 @@ from jaxpost.proof import Certificate, Stored
 from jaxpost.searching._objectives import MODES
 
 
-def _contest(exact: Table) -> tuple[Any, ...]:
+def _category(exact: Table) -> tuple[Any, ...]:
     """Finds compete only if they have one family, and priors of one kind and size."""
     prior = exact["prior"]
     return exact["family"], prior["kind"], len(prior.get("weights", ()))
@@ -32,7 +32,7 @@ class Find(Certificate):
         return (
             self.objective == MODES.name
             and not self.interrupted
-            and _contest(self.exact) == _contest(stored.exact)
+            and _category(self.exact) == _category(stored.exact)
             and (self.count, self.all_n) > (stored.mode_count, stored.table.get("all_n") is True)
         )
 

@@ -11,10 +11,12 @@ from jaxpost.engine import Array
 from jaxpost.expectation import later_gains, rebound
 from jaxpost.files import check_name, fold_name
 
-_NOISE = 1e-10
+_NOISE = 1e-10  # Ten times the error of log ψ. A smaller step guides no ascent.
 
 
 class Objective(NamedTuple):
+    """The `value` to maximise, which may be a count, and what an ascent climbs in its place."""
+
     name: str
     value: Callable[[Array], Array]
     smooth: Callable[[Array, Array], Array]

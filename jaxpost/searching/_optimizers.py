@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxpost.engine import Array, broadcasting
 
 STEPS = 40
+"""Of one restart. They are few, because a good point is continued in later rounds."""
 
 # An optimiser may refuse keywords that it does not know, so none can be given them all. These are
 # for most optimisers and line searches, for `sophia`, and for `sam`.

@@ -12,7 +12,8 @@ from jaxpost.files import Table, simplest_between
 from jaxpost.searching._constraints import CONCENTRATIONS
 from jaxpost.searching._space import SearchSpace, Values
 
-_SLACK = 1e-3
+_SLACK = 1e-3  # The share of its score that a problem may lose by rounding. A count loses none.
+# Relative distances within which a simpler fraction is sought, down to about 1e-13.
 _PRECISIONS = [Fraction(1, 2**bits) for bits in (*range(1, 25), 28, 32, 36, 40, 44)]
 
 Choice: TypeAlias = tuple[Fraction, ...]
@@ -23,13 +24,13 @@ class Rounding:
     """The exact problems near one point. The largest free weight takes what the others leave."""
 
     def __init__(self, space: SearchSpace, point: np.ndarray) -> None:
-        rules, floats = space.constraints, space.values(point)
+        allowed, floats = space.constraints, space.values(point)
         self.space, self.roles = space, space.roles(point).tolist()
         self.floats = floats
         self.held = Values(
-            rules.places, rules.weights, [None] * len(floats.concentrations), rules.thetas
+            allowed.places, allowed.weights, [None] * len(floats.concentrations), allowed.thetas
         )
-        free = [i for i, held in enumerate(rules.weights) if held is None]
+        free = [i for i, held in enumerate(allowed.weights) if held is None]
         self.balance = max(free, key=lambda i: floats.weights[i], default=None)
         self.slots = [
             (field, i)
@@ -42,15 +43,19 @@ class Rounding:
 
     def near(self, slot: int, precision: Fraction) -> list[Fraction]:
         """Simple values for one slot, within its bounds. The first is the simplest."""
-        (field, i), rules = self.slots[slot], self.space.constraints
+        (field, i), allowed = self.slots[slot], self.space.constraints
         x = Fraction(getattr(self.floats, field)[i])
-        bounds = {"weights": (rules.floor, Fraction(1)), "concentrations": CONCENTRATIONS}
-        least, most = bounds.get(field, (rules.low, rules.high))
+        bounds = {"weights": (allowed.min_weight, Fraction(1)), "concentrations": CONCENTRATIONS}
+        least, most = bounds.get(field, (allowed.low, allowed.high))
         x = min(max(x, least), most)
         radius = precision * (x if field in bounds else (most - least) / 4)
         low, high = max(x - radius, least), min(x + radius, most)
         # Multiples of the floor share its denominator, and so keep the balancing weight short.
-        units = [rules.floor, Fraction(1)] if field == "weights" and rules.floor else [Fraction(1)]
+        units = (
+            [allowed.min_weight, Fraction(1)]
+            if field == "weights" and allowed.min_weight
+            else [Fraction(1)]
+        )
         sides = (low, high), (low, x), (x, high)
         return [unit * simplest_between(a / unit, b / unit) for unit in units for a, b in sides]
 
@@ -65,13 +70,17 @@ class Rounding:
         return values
 
     def is_allowed(self, choice: Choice) -> bool:
-        values, space, rules = self.values(choice), self.space.family.space, self.space.constraints
+        values, space, allowed = (
+            self.values(choice),
+            self.space.family.space,
+            self.space.constraints,
+        )
         chosen = [getattr(values, f)[i] for f, i in self.slots if f in ("places", "thetas")]
         return (
-            min(values.weights) >= rules.floor
+            min(values.weights) >= allowed.min_weight
             and min(values.weights) > 0
             and all(space.low < x < space.high for x in chosen)
-            and (rules.is_beta or len(set(values.places)) == len(values.places))
+            and (allowed.is_beta or len(set(values.places)) == len(values.places))
         )
 
     def complexity(self, choice: Choice) -> float:

@@ -1,8 +1,8 @@
 """Unconstrained coordinates for the problems that meet the constraints.
 
-A point is one vector: the logit of each place within the range, a logit for each weight above the
-floor, the log of each Beta density's a + b, the logit of θ0 and of θ1 if they sit on no component,
-and last the index of a pair of roles, which has no gradient.
+A point is one vector: the logit of each place within the range, a logit for each weight's excess
+over the least, the log of each Beta density's a + b, the logits of θ0 and θ1 if they are at no
+component's place, and last an index into `Constraints.roles`, which has no gradient.
 """
 
 import dataclasses
@@ -22,10 +22,10 @@ from jaxpost.families import AbstractModel, Bernoulli
 from jaxpost.files import build_family
 from jaxpost.searching._constraints import CONCENTRATIONS, Constraints, Held
 
-_LARGEST_LOGIT = 9.0
+_LARGEST_LOGIT = 9.0  # It keeps a place about 1e-4 of the range away from either end.
 _LOG_CONCENTRATIONS = math.log(CONCENTRATIONS[0]), math.log(CONCENTRATIONS[1])
-_SPREAD = 1.5
-_DEPTH_WITHOUT_FLOOR = 20.0
+_SPREAD = 1.5  # Normal logits with this deviation give places that are nearly uniform.
+_WIDEST_LOG_WEIGHTS = 20.0  # With no least weight, random ones go down to about 1e-9.
 
 
 class Values(NamedTuple):
@@ -44,6 +44,8 @@ def _or_held(free: Array, held: Sequence[Held]) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class SearchSpace:
+    """The map from points to problems, and the ways to draw and to mutate points."""
+
     constraints: Constraints = dataclasses.field(hash=False)
 
     @functools.cached_property
@@ -62,13 +64,13 @@ class SearchSpace:
     @property
     def holds_an_edge(self) -> bool:
         """Whether a place or a θ is held at an end of the family's range."""
-        rules, space = self.constraints, self.family.space
-        return not {space.low, space.high}.isdisjoint(rules.places + rules.thetas)
+        allowed, space = self.constraints, self.family.space
+        return not {space.low, space.high}.isdisjoint(allowed.places + allowed.thetas)
 
     @property
-    def _depth(self) -> float:
-        floor = self.constraints.floor
-        return max(-math.log(floor), 3.0) if floor else _DEPTH_WITHOUT_FLOOR
+    def _log_weight_range(self) -> float:
+        floor = self.constraints.min_weight
+        return max(-math.log(floor), 3.0) if floor else _WIDEST_LOG_WEIGHTS
 
     def split(self, points: Array) -> Values:
         """Views of the coordinates. θ0 and θ1 have one only if they sit on no component."""
@@ -85,7 +87,7 @@ class SearchSpace:
         top = self._free_logits(weights).max(axis=-1, keepdims=True)
         parts = (
             xp.clip(places, -limits, limits),
-            xp.clip(weights - top, -self._depth - 5, 0.0),
+            xp.clip(weights - top, -self._log_weight_range - 5, 0.0),
             xp.clip(concentrations, *_LOG_CONCENTRATIONS),
             xp.clip(thetas, -_LARGEST_LOGIT - 0.1, _LARGEST_LOGIT + 0.1),
         )
@@ -96,22 +98,23 @@ class SearchSpace:
         return namespace(weights).where(is_free, weights, -np.inf) if is_free.any() else weights
 
     def values(self, points: Array) -> Values:
-        xp, rules, logits = namespace(points), self.constraints, self.split(points)
+        xp, allowed, logits = namespace(points), self.constraints, self.split(points)
 
         def within_range(logit: Array) -> Array:
-            return float(rules.low) + float(rules.high - rules.low) / (1 + xp.exp(-logit))
+            return float(allowed.low) + float(allowed.high - allowed.low) / (1 + xp.exp(-logit))
 
-        places = _or_held(within_range(logits.places), rules.places)
+        places = _or_held(within_range(logits.places), allowed.places)
         shares = xp.exp(self._free_logits(logits.weights))
-        shares = float(rules.spare_weight) * shares / shares.sum(axis=-1, keepdims=True)
-        seated = 2 - logits.thetas.shape[-1]
-        seats = xp.take_along_axis(places, self.roles(points)[..., :seated], axis=-1)
+        shares = float(allowed.spare_weight) * shares / shares.sum(axis=-1, keepdims=True)
+        on_components = 2 - logits.thetas.shape[-1]
+        at_thetas = xp.take_along_axis(places, self.roles(points)[..., :on_components], axis=-1)
         return Values(
             places,
-            _or_held(float(rules.floor) + shares, rules.weights),
+            _or_held(float(allowed.min_weight) + shares, allowed.weights),
             xp.exp(logits.concentrations),
             xp.concatenate(
-                [seats, _or_held(within_range(logits.thetas), rules.thetas[seated:])], axis=-1
+                [at_thetas, _or_held(within_range(logits.thetas), allowed.thetas[on_components:])],
+                axis=-1,
             ),
         )
 
@@ -131,20 +134,20 @@ class SearchSpace:
         return jax.tree.map(jnp.asarray, problems)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        rules = self.constraints
-        width = self.size * (2 + rules.is_beta) + rules.roles[0].count(-1) + 1
+        allowed = self.constraints
+        width = self.size * (2 + allowed.is_beta) + allowed.roles[0].count(-1) + 1
         points = rng.normal(0, _SPREAD, (count, width))
         if not isinstance(self.family, Bernoulli):
             # The best places lie together, but need not lie near the middle of the range.
             points += rng.normal(0, 2 * _SPREAD, (count, 1))
-        points[:, -1] = rng.integers(len(rules.roles), size=count)
+        points[:, -1] = rng.integers(len(allowed.roles), size=count)
         _, weights, concentrations, _ = self.split(points)
-        weights[:] = rng.uniform(-self._depth - 1, 0, weights.shape)
+        weights[:] = rng.uniform(-self._log_weight_range - 1, 0, weights.shape)
         concentrations[:] = rng.uniform(*_LOG_CONCENTRATIONS, concentrations.shape)
-        # A belief stays in doubt longest when the prior all but rules out θ1, and often θ0.
+        # The posterior stays unsettled longest when the prior all but rules out θ1, and often θ0.
         for role, chance in zip(self.roles(points).T, (0.5, 0.9), strict=True):
             rows = np.flatnonzero((rng.random(count) < chance) & (role >= 0))
-            weights[rows, role[rows]] = -self._depth - 3
+            weights[rows, role[rows]] = -self._log_weight_range - 3
         return self.clip(points)
 
     def mutate(self, rng: np.random.Generator, parents: np.ndarray) -> np.ndarray:
@@ -155,20 +158,20 @@ class SearchSpace:
         for part, scale in zip(self.split(points), (1, 3, 3, 1), strict=True):
             part += scale * strength * rng.normal(size=part.shape)
         chosen = rng.integers(self.size, size=(count, 1)) == np.arange(self.size)
-        is_seat = (self.roles(points)[..., None] == np.arange(self.size)).any(axis=1)
+        holds_theta = (self.roles(points)[..., None] == np.arange(self.size)).any(axis=1)
         luck = rng.random((count, 1))
-        anew = chosen & (luck < np.where(is_seat, 0.12, 0.5))
+        anew = chosen & (luck < np.where(holds_theta, 0.12, 0.5))
         places, weights, concentrations, _ = self.split(points)
         np.copyto(places, donors.places, where=anew)
-        np.copyto(weights, donors.weights, where=(anew & ~is_seat) | (chosen & (luck > 0.9)))
+        np.copyto(weights, donors.weights, where=(anew & ~holds_theta) | (chosen & (luck > 0.9)))
         if self.constraints.is_beta:
             np.copyto(concentrations, donors.concentrations, where=chosen & (luck < 0.3))
         return self.clip(points)
 
-    def landmarks(self, points: np.ndarray) -> np.ndarray:
+    def signatures(self, points: np.ndarray) -> np.ndarray:
         """Coordinates that ignore the order of the components. Near ones mark one basin."""
         places, _, _, thetas = self.split(points)
         is_free = [held is None for held in self.constraints.places]
         places = np.where(is_free, places, np.arange(self.size))
-        seats = np.take_along_axis(places, self.roles(points), axis=1)
-        return np.hstack([np.sort(places), seats, thetas])
+        at_thetas = np.take_along_axis(places, self.roles(points), axis=1)
+        return np.hstack([np.sort(places), at_thetas, thetas])

@@ -65,27 +65,29 @@ def points_near(
         kind = "Beta densities" if space.constraints.is_beta else "atoms"
         raise ValueError(f"start must have a prior of {kind}, at most {space.size} of them")
     nearest = abs(places - thetas[:, None]).argmin(axis=1).tolist()
-    rules, points = space.constraints, space.sample(rng, count)
+    allowed, points = space.constraints, space.sample(rng, count)
     logits = space.split(points)
 
     def logit(x: np.ndarray) -> np.ndarray:
-        share = np.clip((x - float(rules.low)) / float(rules.high - rules.low), 1e-9, 1 - 1e-9)
+        share = np.clip(
+            (x - float(allowed.low)) / float(allowed.high - allowed.low), 1e-9, 1 - 1e-9
+        )
         return np.log(share / (1 - share))
 
     # A held place takes the component that is nearest to it, and free places take the others.
     slots: dict[int, int] = {}
-    for slot in sorted(range(space.size), key=lambda slot: rules.places[slot] is None):
-        held, left = rules.places[slot], [i for i in range(len(places)) if i not in slots]
+    for slot in sorted(range(space.size), key=lambda slot: allowed.places[slot] is None):
+        held, left = allowed.places[slot], [i for i in range(len(places)) if i not in slots]
         if left:
             slots[min(left, key=lambda i: i if held is None else abs(places[i] - held))] = slot
     columns = [slots[i] for i in range(len(places))]
 
     logits.places[:, columns] = logit(places)
     logits.weights[:] -= 2
-    logits.weights[:, columns] = np.log(np.maximum(weights - float(rules.floor), 1e-300))
-    if rules.is_beta:
+    logits.weights[:, columns] = np.log(np.maximum(weights - float(allowed.min_weight), 1e-300))
+    if allowed.is_beta:
         logits.concentrations[:, columns] = np.log(concentrations)
     logits.thetas[:] = logit(thetas)[2 - logits.thetas.shape[1] :]
-    matches = (np.array(rules.roles) == [slots[i] for i in nearest]).sum(axis=1)
+    matches = (np.array(allowed.roles) == [slots[i] for i in nearest]).sum(axis=1)
     points[:, -1] = matches.argmax()
     return space.clip(points)

@@ -79,10 +79,10 @@ def test_ctrl_c_saves_the_best_so_far(stage, run, monkeypatch, tmp_path):
     evolve, certify = _search.evolve, _search.certify_table
 
     def interrupted_evolve(*arguments):
-        for index, standings in enumerate(evolve(*arguments)):
+        for index, so_far in enumerate(evolve(*arguments)):
             if index == 1:
                 signal.raise_signal(signal.SIGINT)
-            yield standings
+            yield so_far
 
     def interrupted_certify(*arguments, **options):
         monkeypatch.setattr(_search, stage, certify)

@@ -42,7 +42,7 @@ def space_of(**given):
 )
 def test_rounding_meets_the_constraints_exactly(given, rng):
     space = space_of(**given)
-    rules = space.constraints
+    allowed = space.constraints
     wild = space.sample(rng, 4)
     wild[:, :-1] *= 50
     for point in np.vstack([space.mutate(rng, space.sample(rng, 4)), space.clip(wild)]):
@@ -55,15 +55,15 @@ def test_rounding_meets_the_constraints_exactly(given, rng):
         choice, _ = rounding.simplest(lambda values: np.ones(len(values.places)))
         places, weights, _, thetas = values = rounding.values(choice)
         assert sum(weights) == 1
-        assert min(weights) >= rules.floor
+        assert min(weights) >= allowed.min_weight
         assert min(weights) > 0
         for held, found in zip(
-            (rules.places, rules.weights, (), rules.thetas), values, strict=True
+            (allowed.places, allowed.weights, (), allowed.thetas), values, strict=True
         ):
             assert all(x in (None, y) for x, y in zip(held, found, strict=False))
-        free = [x for x, held in zip(places, rules.places, strict=True) if held is None]
-        assert all(rules.low <= x <= rules.high for x in free)
-        if not rules.is_beta:
+        free = [x for x, held in zip(places, allowed.places, strict=True) if held is None]
+        assert all(allowed.low <= x <= allowed.high for x in free)
+        if not allowed.is_beta:
             assert len(set(places)) == len(places)
             assert thetas[0] in places
             assert given.get("free_theta1") or thetas[1] in set(places) - {thetas[0]}
