@@ -17,7 +17,7 @@ from jaxpost.expectation.methods._adaptive_sum import tolerance
 from jaxpost.numerics import Scaled, Split, integrate
 
 _LOG_FLOOR = -230.0  # Drifts below 1e-100 of ψ are not resolved.
-_SAFETY = 30.0
+_SAFETY = 30.0  # The tolerance is for each panel, and a sum may have some tens of panels.
 
 
 def step_bounds(problem: Problem, n: Array) -> tuple[Array, Array, Array]:

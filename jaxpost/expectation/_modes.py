@@ -25,7 +25,7 @@ from jaxpost.expectation._turning_points import examine
 from jaxpost.families import AbstractModel
 from jaxpost.priors import AbstractPrior
 
-MAX_N_MAX = 10**7
+MAX_N_MAX = 10**7  # A curve of this length takes 80 MB, and at least some seconds.
 
 
 class Modes(AbstractPrinted):
@@ -58,6 +58,12 @@ def modes(
         As for `log_psi`.
     n_max
         The last n examined, at most 10⁷. It fixes a shape, so under `jit` it is static.
+
+    Returns
+    -------
+    Modes
+        `count` and `undecided` have the broadcast shape of the parameters. The masks `is_maximum`
+        and `is_minimum` have a further axis, over n = 0 … n_max.
 
     Examples
     --------

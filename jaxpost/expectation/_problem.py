@@ -1,4 +1,4 @@
-"""A family, a prior, θ0 and θ1: checked, and laid out as a flat batch."""
+"""A family, a prior, θ0 and θ1, with the requirements that they must meet."""
 
 import bisect
 import dataclasses
@@ -29,9 +29,12 @@ from jaxpost.families import AbstractFinite, AbstractModel, AbstractSummable, as
 from jaxpost.kernels import LinearKernel
 from jaxpost.priors import AbstractPrior, Dirichlet, as_prior, is_at, nearest_atom
 
+# Up to here, binomial coefficients stay below e^177, and so leave most of the range of floats for
+# the likelihoods.
 SHORT_N = 255
-MAX_N = 10**12
+MAX_N = 10**12  # Counts stay exact in floats, even for some thousands of events per observation.
 _MAX_TALLIED_N = 20_000  # A sum of that many rounded logs has an error of 1e-11.
+# With more terms than these, one value of ψ would take minutes.
 _MAX_TALLIES, _MAX_TALLIES_WITH_QUADRATURE = 3 * 10**8, 10**6
 
 

@@ -34,9 +34,13 @@ _PSI = Map(
 def log_psi(
     family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
 ) -> jax.Array:
-    """The log of ψ(n) = E_θ1[posterior of θ0 after n observations].
+    """The log of ψ(n), the posterior of θ0 that is expected after n observations drawn under θ1.
 
-    ψ is a probability where the prior has an atom at θ0, and a density otherwise.
+    With p_θ(x) the likelihood of the n observations and π the prior,
+
+        ψ(n) = E_θ1[π(θ0) · p_θ0(x) / ∫ p_θ(x) dπ(θ)].
+
+    It is a probability where the prior has an atom at θ0, and a density otherwise.
 
     Parameters
     ----------
@@ -52,7 +56,8 @@ def log_psi(
 
     Returns
     -------
-    The broadcast shape of all the parameters, followed by the shape of `n`.
+    jax.Array
+        Its shape is the broadcast shape of all the parameters, followed by the shape of `n`.
 
     Raises
     ------
@@ -77,7 +82,17 @@ def log_psi(
 def psi(
     family: AbstractModel, prior: AbstractPrior, theta0: ArrayLike, theta1: ArrayLike, n: ArrayLike
 ) -> jax.Array:
-    """ψ(n) itself, with the arguments of `log_psi`. It is 0 below about 1e-308.
+    """ψ(n) = E_θ1[posterior of θ0 after n observations]. It is 0 below about 1e-308.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1, n
+        As for `log_psi`.
+
+    Returns
+    -------
+    jax.Array
+        Its shape is the broadcast shape of all the parameters, followed by the shape of `n`.
 
     Examples
     --------

@@ -54,7 +54,7 @@ def _shapes(length: int, fields: Iterable[str]) -> dict[str, jax.ShapeDtypeStruc
 
 
 def _from_differences(accuracy: float, log_psi: Array) -> Fields:
-    """Right for the curves that are `is_clear`: each step exceeds twice the largest error."""
+    """The fields of those curves that are `is_clear`, whose every step exceeds its error bound."""
     xp, steps = namespace(log_psi), log_psi[:, 1:] - log_psi[:, :-1]
     size = xp.maximum(log_psi.max(axis=1), -log_psi.min(axis=1))
     valid, rises = ~rows_with_nan(log_psi), steps > 0

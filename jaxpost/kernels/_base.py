@@ -45,11 +45,14 @@ class AbstractLikelihood(eqx.Module):
 
     @abc.abstractmethod
     def ratio(self, theta: Split) -> Scaled:
-        """The kernel at θ over the kernel at the pivot, less the factor `zeros` of the latter."""
+        """The kernel at θ over the kernel at the pivot.
+
+        If the pivot is on an edge, the factors that vanish there are left out of the divisor.
+        """
 
     @abc.abstractmethod
     def zeros(self) -> Scaled:
-        """The factors that vanish at a pivot on the edge of the parameter space; 1 elsewhere."""
+        """The product of those factors that `ratio` leaves out. It is 1 for an inner pivot."""
 
     @abc.abstractmethod
     def mode_and_width(self) -> tuple[Array, Array]:

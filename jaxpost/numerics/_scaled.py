@@ -9,8 +9,8 @@ from jax.lax import stop_gradient
 
 from jaxpost.engine import MAX_DERIVATIVE_ORDER, Array
 
-_LOG_HUGE = 705.0
-_LOG_TINY = -750.0
+_LOG_HUGE = 705.0  # Just below the log of the largest float.
+_LOG_TINY = -750.0  # The exponential of anything less is 0.
 
 
 class Split(NamedTuple):

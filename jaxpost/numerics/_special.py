@@ -15,11 +15,13 @@ NEAR = 0.25
 """The range of |r| on which `log1p_gap` is accurate."""
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD  # The bits of √½, which centre the mantissa on 1.
+# The argument is at most 0.18, so the next term is below 1e-16 of the first.
 _ARTANH_SERIES = tuple(2 / (2 * i + 1) for i in range(10))
 _LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has 32 bits.
+# The argument is at most 0.35, so the next term is 2e-16.
 _EXP_SERIES = tuple(1 / math.factorial(i) for i in range(1, 13))
-_STIRLING_FROM = 10
+_STIRLING_FROM = 10  # From here on, the seven terms of Stirling's series below reach 1e-16.
 _RISING_FACTORIAL = tuple(np.poly(-np.arange(_STIRLING_FROM))[::-1].tolist())
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 

@@ -15,7 +15,7 @@ from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import AbstractConjugateSlab, Measure
 
-_TINY = 1e-280
+_TINY = 1e-280  # A stand-in for 0 whose logarithm and inverse are well inside the range of floats.
 
 
 class AbstractConjugate(AbstractContinuous):
@@ -120,7 +120,20 @@ class _KernelShape(AbstractShape):
 
 
 class Beta(AbstractConjugate):
-    """The density proportional to θ^(a − 1) (1 − θ)^(b − 1) on [0, 1]."""
+    """The density proportional to θ^(a − 1) (1 − θ)^(b − 1) on [0, 1].
+
+    It is conjugate to Bernoulli, binomial, geometric and negative binomial data.
+
+    Parameters
+    ----------
+    a, b
+        Positive numbers, or arrays that broadcast to a batch of priors.
+
+    Examples
+    --------
+    >>> Beta([1, 2], 3)
+    Beta(a=[1.0, 2.0], b=3.0)
+    """
 
     a: Array
     b: Array
@@ -157,7 +170,20 @@ class Beta(AbstractConjugate):
 
 
 class Gamma(AbstractConjugate):
-    """The density proportional to θ^(shape − 1) exp(−rate · θ) on [0, ∞)."""
+    """The density proportional to θ^(shape − 1) exp(−rate · θ) on [0, ∞).
+
+    It is conjugate to Poisson and exponential data.
+
+    Parameters
+    ----------
+    shape, rate
+        Positive numbers, or arrays that broadcast to a batch of priors. The mean is shape / rate.
+
+    Examples
+    --------
+    >>> Gamma(2, 0.5)
+    Gamma(shape=2.0, rate=0.5)
+    """
 
     shape: Array
     rate: Array
@@ -192,7 +218,18 @@ class Gamma(AbstractConjugate):
 
 
 class Normal(AbstractConjugate):
-    """The normal density with mean `mu` and standard deviation `sigma`."""
+    """The density proportional to exp(−(θ − mu)² / (2 sigma²)), which is conjugate to normal data.
+
+    Parameters
+    ----------
+    mu, sigma
+        The mean and the standard deviation, or arrays that broadcast to a batch of priors.
+
+    Examples
+    --------
+    >>> Normal(0, 2.5)
+    Normal(mu=0.0, sigma=2.5)
+    """
 
     mu: Array
     sigma: Array

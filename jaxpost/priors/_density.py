@@ -37,7 +37,8 @@ class Density(AbstractContinuous):
         The support. Either end may be infinite.
     breakpoints
         Further points at which to divide its integrals. The library finds poles, jumps, kinks
-        and narrow bumps by itself, unless they arise inside a callback.
+        and narrow bumps by itself, unless they arise inside a callback or after the 32nd turn of
+        a `while_loop`.
 
     Examples
     --------

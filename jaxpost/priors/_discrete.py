@@ -27,7 +27,7 @@ from jaxpost.priors._base import (
 from jaxpost.priors._measure import Measure
 from jaxpost.priors._vector import VectorAtoms
 
-MAX_ATOMS = 100_000
+MAX_ATOMS = 100_000  # Every term of a sum visits each atom, so more are better given as a density.
 
 # Numbers of atoms between these are padded to the next 2^i or 3·2^i, and so share compiled code.
 # Fewer are unrolled, so that each costs time. More are rare, and would pass the limits on atoms.
@@ -35,10 +35,20 @@ _LEAST_PADDED, _MOST_PADDED = 9, 8192
 
 
 class Discrete(AbstractScalarPrior):
-    """Atoms with weights, both along the last axis.
+    """The prior that gives θ = atoms[j] the probability weights[j] / Σ weights.
 
-    The weights are normalised and may be 0. Equal atoms pool their weights. For a family whose θ
-    is a vector, each row of `atoms` is one atom.
+    Parameters
+    ----------
+    atoms
+        Along the last axis; the other axes are a batch. Equal atoms pool their weights. For a
+        family whose θ is a vector, each row is one atom.
+    weights
+        One for each atom, along the last axis. They may be 0, and are normalised.
+
+    Examples
+    --------
+    >>> Discrete([0.2, 0.5, 0.85], [2000, 1, 1000])
+    Discrete(atoms=[0.2, 0.5, 0.85], weights=[2000.0, 1.0, 1000.0])
     """
 
     atoms: Array = vector_field()

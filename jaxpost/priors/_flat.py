@@ -16,7 +16,13 @@ from jaxpost.priors._measure import AbstractConjugateSlab, Measure
 
 
 class Flat(AbstractContinuous):
-    """The density 1 on the family's whole parameter space."""
+    """The density 1 on the family's whole parameter space, which is improper if that is infinite.
+
+    Examples
+    --------
+    >>> Flat()
+    Flat()
+    """
 
     @property
     def is_proper(self) -> bool:

@@ -1,4 +1,7 @@
-"""The form that evaluators see: one prior as weighted atoms and weighted densities."""
+"""The form in which every method sees a prior: weighted atoms and weighted densities.
+
+A density is called a *slab*, as in "spike and slab".
+"""
 
 import abc
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from jaxpost.engine import EPSILON, Array, namespace
 from jaxpost.kernels import AbstractKernel, AbstractLikelihood
 from jaxpost.numerics import Scaled, Split
 
-_SNAP_ULPS = 4
+_SNAP_ULPS = 4  # A few steps of arithmetic, such as 0.6 − 0.4 for 0.2, stay within this.
 
 
 def is_at(atoms: Array, theta: Array, precision: float = EPSILON) -> Array:
@@ -61,7 +64,8 @@ class AbstractSlab(eqx.Module):
 
     def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
         """The posterior mean less the pivot, and the size of the terms that made it; or NaN."""
-        return (jnp.full_like(likelihood.excess, jnp.nan),) * 2
+        nothing = jnp.full_like(likelihood.excess, jnp.nan)
+        return nothing, nothing
 
 
 class AbstractConjugateSlab(AbstractSlab):
@@ -89,7 +93,7 @@ class AbstractConjugateSlab(AbstractSlab):
 
 
 class Target(NamedTuple):
-    """θ0 as the prior sees it."""
+    """θ0, moved onto the atom that it matches, with the prior's probability or density there."""
 
     theta: Array
     prior: Scaled

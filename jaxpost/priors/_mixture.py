@@ -17,11 +17,26 @@ from jaxpost.priors._base import (
 )
 from jaxpost.priors._measure import Measure
 
-MAX_COMPONENTS = 256
+MAX_COMPONENTS = 256  # Each component is compiled by itself, so more would take minutes.
 
 
 class Mixture(AbstractScalarPrior):
-    """A mixture of any priors, atoms and densities alike. The weights are normalised."""
+    """The prior Σ weights[j] · components[j] / Σ weights.
+
+    Parameters
+    ----------
+    components
+        A list of priors on a number, atoms and densities alike.
+    weights
+        One for each component, along the last axis. They may be 0, and are normalised.
+
+    Examples
+    --------
+    >>> from jaxpost.priors import Beta, Discrete
+    >>> spike_and_slab = Mixture([Discrete([0.5], [1]), Beta(1, 1)], weights=[1, 3])
+    >>> spike_and_slab.components[1]
+    Beta(a=1.0, b=1.0)
+    """
 
     components: tuple[AbstractScalarPrior, ...]
     weights: Array = vector_field()

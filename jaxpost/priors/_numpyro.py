@@ -12,9 +12,9 @@ from jaxpost.engine import (
     ArrayLike,
     as_real,
     broadcasting,
-    is_traced,
     namespace,
     precision_of,
+    surely,
 )
 from jaxpost.priors._base import AbstractPrior
 from jaxpost.priors._conjugate import Beta, Gamma, Normal
@@ -35,7 +35,7 @@ _NATIVE: dict[str, Callable[[Any], AbstractPrior]] = {
 }
 
 
-class _Setting(NamedTuple):
+class _Wrapping(NamedTuple):
     """What the distributions around an inner one do to it."""
 
     breakpoints: Array
@@ -64,12 +64,25 @@ def from_numpyro(distribution: Any, breakpoints: ArrayLike = ()) -> AbstractPrio
 
     Parameters
     ----------
+    distribution
+        Any NumPyro distribution of a number, or a Dirichlet or multivariate normal one.
     breakpoints
         As for `Density`.
+
+    Returns
+    -------
+    AbstractPrior
+        A prior with the same law.
+
+    Examples
+    --------
+    >>> from numpyro import distributions
+    >>> from_numpyro(distributions.Exponential(2.0))
+    Gamma(shape=1.0, rate=2.0)
     """
     if not all(hasattr(distribution, part) for part in ("log_prob", "event_shape", "batch_shape")):
         raise ValueError(f"distribution must be NumPyro's, but it is {distribution!r:.80}")
-    return _prior(distribution, _Setting(as_real("breakpoints", breakpoints)))
+    return _prior(distribution, _Wrapping(as_real("breakpoints", breakpoints)))
 
 
 def _is_a(distribution: Any, name: str) -> bool:
@@ -79,48 +92,48 @@ def _is_a(distribution: Any, name: str) -> bool:
 
 
 @broadcasting
-def _prior(distribution: Any, setting: _Setting) -> AbstractPrior:
+def _prior(distribution: Any, wrapping: _Wrapping) -> AbstractPrior:
     name, own_name = type(distribution).__name__, numpyro_name(distribution)
-    if own_name in _NATIVE and not setting.transforms:
-        return jax.tree.map(setting.chosen, _NATIVE[own_name](distribution))
+    if own_name in _NATIVE and not wrapping.transforms:
+        return jax.tree.map(wrapping.chosen, _NATIVE[own_name](distribution))
     if own_name == "Delta":
-        return _point(distribution, setting)
+        return _point(distribution, wrapping)
     if own_name == "MixtureGeneral":
         return _mixture(
             distribution,
-            [_prior(d, setting) for d in distribution.component_distributions],
-            setting,
+            [_prior(d, wrapping) for d in distribution.component_distributions],
+            wrapping,
         )
     if own_name == "MixtureSameFamily":
-        return _same_family(distribution, setting)
+        return _same_family(distribution, wrapping)
 
     if distribution.event_shape:
         raise ValueError(f"a NumPyro {name} is a law of arrays, and no family here takes it")
-    if distribution.batch_shape and setting.component is None:
+    if distribution.batch_shape and wrapping.component is None:
         raise ValueError(f"a batch of NumPyro's {name} is not supported; use jax.vmap")
     if own_name in ("ExpandedDistribution", "Independent"):
-        return _prior(distribution.base_dist, setting)
+        return _prior(distribution.base_dist, wrapping)
     if own_name == "MaskedDistribution" or "Censored" in own_name:
-        return _prior(_unconcealed(distribution), setting)
+        return _prior(_unconcealed(distribution), wrapping)
     if own_name == "ImproperUniform":
-        return _improper_uniform(distribution, setting)
+        return _improper_uniform(distribution, wrapping)
     if _is_a(distribution, "FoldedDistribution") or (
         # The named ones, such as LogUniform, state their support without rounding.
         _is_a(distribution, "TransformedDistribution")
         and own_name in ("", "TransformedDistribution")
     ):
-        transforms = *steps(distribution.transforms), *setting.transforms
-        return _prior(distribution.base_dist, setting._replace(transforms=transforms))
+        transforms = *steps(distribution.transforms), *wrapping.transforms
+        return _prior(distribution.base_dist, wrapping._replace(transforms=transforms))
     if _has_a_spike(distribution):
-        gate = setting.chosen(distribution.gate)
+        gate = wrapping.chosen(distribution.gate)
         parts: Any = (
-            Discrete(setting.moved(np.zeros(1)), [1]),
-            _prior(distribution.base_dist, setting),
+            Discrete(wrapping.moved(np.zeros(1)), [1]),
+            _prior(distribution.base_dist, wrapping),
         )
         return Mixture(parts, [gate, 1 - gate])
     if distribution.support.is_discrete:
-        return _finite(distribution, setting)
-    return _density(_piece(distribution, setting), setting)
+        return _finite(distribution, wrapping)
+    return _density(_piece(distribution, wrapping), wrapping)
 
 
 def _has_a_spike(distribution: Any) -> bool:
@@ -135,7 +148,7 @@ def _unconcealed(distribution: Any) -> Any:
     """The base of a masked or censored distribution, if nothing is masked or censored."""
     is_masked = numpyro_name(distribution) == "MaskedDistribution"
     flags = distribution._mask if is_masked else getattr(distribution, "censored", True)
-    if is_traced(flags) or np.any(np.asarray(flags, bool) != is_masked):
+    if not surely((flags != 0) == is_masked):
         raise ValueError(
             f"a NumPyro {type(distribution).__name__} scores observations, and is no law of a "
             "parameter; give its base_dist, or a Truncated prior"
@@ -143,13 +156,13 @@ def _unconcealed(distribution: Any) -> Any:
     return distribution.base_dist
 
 
-def _improper_uniform(distribution: Any, setting: _Setting) -> AbstractPrior:
-    low, high = map(setting.chosen, bounds(distribution.support))
-    is_bounded = [is_traced(end) or np.isfinite(end) for end in (low, high)]
+def _improper_uniform(distribution: Any, wrapping: _Wrapping) -> AbstractPrior:
+    low, high = map(wrapping.chosen, bounds(distribution.support))
+    is_bounded = [not surely(abs(end) == np.inf) for end in (low, high)]
     if not distribution.support.is_discrete:
         if all(is_bounded):
-            return _density(Piece(jnp.zeros_like, low, high, []), setting)
-        if not any(is_bounded) and not setting.transforms:
+            return _density(Piece(jnp.zeros_like, low, high, []), wrapping)
+        if not any(is_bounded) and not wrapping.transforms:
             return Flat()
     raise ValueError(
         "a NumPyro ImproperUniform must be on the whole line or a finite interval; use "
@@ -157,42 +170,42 @@ def _improper_uniform(distribution: Any, setting: _Setting) -> AbstractPrior:
     )
 
 
-def _atoms(delta: Any, atoms: Array, weights: ArrayLike, setting: _Setting) -> AbstractPrior:
+def _atoms(delta: Any, atoms: Array, weights: ArrayLike, wrapping: _Wrapping) -> AbstractPrior:
     if not delta.event_shape:
-        return Discrete(setting.moved(atoms), weights)
-    if len(delta.event_shape) > 1 or setting.transforms or setting.component:
+        return Discrete(wrapping.moved(atoms), weights)
+    if len(delta.event_shape) > 1 or wrapping.transforms or wrapping.component:
         raise ValueError("a NumPyro Delta must be at a number, or at a vector with no transform")
     return VectorAtoms(as_real("v", atoms), as_real("weights", weights), precision_of(atoms))
 
 
-def _point(delta: Any, setting: _Setting) -> AbstractPrior:
-    place = delta.v if delta.event_shape else setting.chosen(delta.v)
+def _point(delta: Any, wrapping: _Wrapping) -> AbstractPrior:
+    place = delta.v if delta.event_shape else wrapping.chosen(delta.v)
     atoms = namespace(place).expand_dims(place, -1 - len(delta.event_shape))
-    return _atoms(delta, atoms, [1], setting)
+    return _atoms(delta, atoms, [1], wrapping)
 
 
-def _mixture(mixture: Any, parts: list[Any], setting: _Setting) -> AbstractPrior:
-    if setting.component and mixture.mixing_distribution.batch_shape:
+def _mixture(mixture: Any, parts: list[Any], wrapping: _Wrapping) -> AbstractPrior:
+    if wrapping.component and mixture.mixing_distribution.batch_shape:
         raise ValueError("a NumPyro mixture of a batch of mixtures is not supported")
     return Mixture(parts, mixture.mixing_distribution.probs)
 
 
-def _same_family(mixture: Any, setting: _Setting) -> AbstractPrior:
+def _same_family(mixture: Any, wrapping: _Wrapping) -> AbstractPrior:
     stacked, count = mixture.component_distribution, mixture.mixture_size
-    if numpyro_name(stacked) == "Delta" and setting.component is None:
-        return _atoms(stacked, stacked.v, mixture.mixing_distribution.probs, setting)
-    if mixture.batch_shape or stacked.event_shape or setting.component:
+    if numpyro_name(stacked) == "Delta" and wrapping.component is None:
+        return _atoms(stacked, stacked.v, mixture.mixing_distribution.probs, wrapping)
+    if mixture.batch_shape or stacked.event_shape or wrapping.component:
         raise ValueError(
             "a NumPyro MixtureSameFamily must be a single one, of laws on the line or of Delta; "
             "use jax.vmap for a batch"
         )
-    parts = [_prior(stacked, setting._replace(component=(i, count))) for i in range(count)]
-    return _mixture(mixture, parts, setting)
+    parts = [_prior(stacked, wrapping._replace(component=(i, count))) for i in range(count)]
+    return _mixture(mixture, parts, wrapping)
 
 
-def _finite(distribution: Any, setting: _Setting) -> AbstractPrior:
+def _finite(distribution: Any, wrapping: _Wrapping) -> AbstractPrior:
     name = type(distribution).__name__
-    if setting.component:
+    if wrapping.component:
         raise ValueError(f"for a mixture of NumPyro's {name}, list the atoms in Discrete")
     if not distribution.has_enumerate_support:
         raise ValueError(
@@ -200,10 +213,10 @@ def _finite(distribution: Any, setting: _Setting) -> AbstractPrior:
             "in Discrete"
         )
     atoms = distribution.enumerate_support()
-    return Discrete(setting.moved(atoms), jnp.exp(distribution.log_prob(atoms)))
+    return Discrete(wrapping.moved(atoms), jnp.exp(distribution.log_prob(atoms)))
 
 
-def _piece(distribution: Any, setting: _Setting) -> Piece:
+def _piece(distribution: Any, wrapping: _Wrapping) -> Piece:
     base = getattr(distribution, "base_dist", distribution)
     # A narrow peak far from 0 is found most surely from its centre.
     centres = [base.loc] if hasattr(base, "loc") else []
@@ -211,20 +224,20 @@ def _piece(distribution: Any, setting: _Setting) -> Piece:
         centres = [image(transform, centre) for centre in centres]
     # Far in a tail, the divisor of a truncated law underflows. `Density` finds its own.
     scored = base if "Truncated" in numpyro_name(distribution) else distribution
-    low, high = map(setting.chosen, bounds(distribution.support))
+    low, high = map(wrapping.chosen, bounds(distribution.support))
     return Piece(
-        lambda theta: setting.chosen(scored.log_prob(theta)),
+        lambda theta: wrapping.chosen(scored.log_prob(theta)),
         low,
         high,
-        [setting.chosen(centre) for centre in centres],
+        [wrapping.chosen(centre) for centre in centres],
     )
 
 
-def _density(piece: Piece, setting: _Setting) -> Density:
-    for transform in setting.transforms:
-        piece = carried(piece, transform, setting.chosen)
+def _density(piece: Piece, wrapping: _Wrapping) -> Density:
+    for transform in wrapping.transforms:
+        piece = carried(piece, transform, wrapping.chosen)
     xp = namespace(piece.landmarks)
     landmarks = [xp.where(xp.isfinite(x), x, 0.0) for x in piece.landmarks]
     return Density(
-        piece.log_density, piece.low, piece.high, [*setting.breakpoints.ravel(), *landmarks]
+        piece.log_density, piece.low, piece.high, [*wrapping.breakpoints.ravel(), *landmarks]
     )

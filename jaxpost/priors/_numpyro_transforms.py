@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost.engine import Array, is_traced
+from jaxpost.engine import Array, surely
 
 # This number lies in the domain of each of NumPyro's transforms of the line.
 _HARMLESS = 0.5
@@ -83,7 +83,7 @@ def _leaves_domain(piece: Piece, transform: Any, chosen: Callable[[Array], Array
         return False
     least, most = map(chosen, bounds(transform.domain))
     leaves = (piece.low < least) | (piece.high > most)
-    if not is_traced(leaves) and leaves:
+    if surely(leaves):
         raise ValueError(
             f"NumPyro's {type(transform).__name__} needs values in [{least:g}, {most:g}], but it "
             f"is given a law on [{piece.low:g}, {piece.high:g}]"

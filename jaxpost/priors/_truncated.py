@@ -16,7 +16,21 @@ _FAR_OUT = -100.0  # A log mass whose own rounding is about that of a quadrature
 
 
 class Truncated(AbstractScalarPrior):
-    """`prior` restricted to [low, high] and renormalised. Either end may be infinite."""
+    """A prior given that low ≤ θ ≤ high: its part in that interval, over the mass of that part.
+
+    Parameters
+    ----------
+    prior
+        Any prior on a number.
+    low, high
+        The ends, which are included. Either may be infinite, and arrays of them give a batch.
+
+    Examples
+    --------
+    >>> from jaxpost.priors import Beta
+    >>> Truncated(Beta(1, 1), 0.2, 1)
+    Truncated(prior=Beta(a=1.0, b=1.0), low=0.2, high=1.0)
+    """
 
     prior: AbstractScalarPrior
     low: Array

@@ -35,7 +35,18 @@ def _check_family(what: str, family: AbstractModel, kind: type) -> None:
 
 
 class Dirichlet(AbstractPrior):
-    """The density proportional to Π θ_i^(alpha_i − 1), over all the probabilities but the last."""
+    """The density proportional to Π θ_i^(alpha_i − 1), over all the probabilities but the last.
+
+    Parameters
+    ----------
+    alpha
+        A positive number for each category, along the last axis.
+
+    Examples
+    --------
+    >>> Dirichlet([1, 2, 3])
+    Dirichlet(alpha=[1.0, 2.0, 3.0])
+    """
 
     event_rank: ClassVar[int] = 1
 
@@ -57,7 +68,20 @@ class Dirichlet(AbstractPrior):
 
 
 class MultivariateNormal(AbstractPrior):
-    """The normal density with the `mean` on the last axis and the `covariance` on the last two."""
+    """The density proportional to exp(−(θ − mean)ᵀ covariance⁻¹ (θ − mean) / 2).
+
+    Parameters
+    ----------
+    mean
+        A vector along the last axis.
+    covariance
+        A positive definite matrix on the last two axes.
+
+    Examples
+    --------
+    >>> MultivariateNormal([0, 0], [[2, 1], [1, 2]])
+    MultivariateNormal(mean=[0.0, 0.0], covariance=[[2.0, 1.0], [1.0, 2.0]])
+    """
 
     event_rank: ClassVar[int] = 1
 

@@ -1,4 +1,4 @@
-"""Every tuned kernel against the general evaluator, and that against exact arithmetic."""
+"""Every tuned method against the adaptive sum, and that against exact arithmetic."""
 
 import jax
 import mpmath as mp
@@ -50,13 +50,13 @@ def assert_kernels_agree(family, prior, theta0, theta1, n):
 @pytest.mark.parametrize(
     ("kind", "atoms"), [("bernoulli", 3), ("bernoulli", 50), ("poisson", 3), ("geometric", 3)]
 )
-def test_the_walk_with_discrete_priors(rng, kind, atoms):
+def test_the_ratio_recurrence_with_discrete_priors(rng, kind, atoms):
     prior, n = discrete(rng, kind, atoms), [0, 1, 2, 3, 17, 31, 32, 33, 64, 200, 999, 4000, 10**4]
     assert_kernels_agree(COUNTS[kind], prior, prior.atoms[:, 0], draw(rng, kind, PROBLEMS), n)
 
 
 @pytest.mark.parametrize("kind", COUNTS)
-def test_the_walk_with_conjugate_priors(rng, kind):
+def test_the_ratio_recurrence_with_conjugate_priors(rng, kind):
     prior = (priors.Gamma if kind == "poisson" else priors.Beta)(
         *draw(rng, "poisson", (PROBLEMS, 2)).T ** 2
     )
@@ -67,7 +67,7 @@ def test_the_walk_with_conjugate_priors(rng, kind):
 
 
 @pytest.mark.parametrize("kind", ["bernoulli", "poisson"])
-def test_the_walk_with_spikes_and_slabs(rng, kind):
+def test_the_ratio_recurrence_with_spikes_and_slabs(rng, kind):
     spikes, slab = discrete(rng, kind, 2), priors.Gamma if kind == "poisson" else priors.Beta
     slabs = [slab(*draw(rng, "poisson", (PROBLEMS, 2)).T ** 2) for _ in range(2)]
     weights = draw(rng, "poisson", (PROBLEMS, 3)) ** 8
@@ -78,7 +78,7 @@ def test_the_walk_with_spikes_and_slabs(rng, kind):
     assert_kernels_agree(COUNTS[kind], prior, theta0, theta1, n)
 
 
-def test_the_triangle(rng):
+def test_the_short_bernoulli_method(rng):
     prior = discrete(rng, "bernoulli", 3)
     n = [*range(20), 255, 31, 32, 100, 7, 7]
     assert_kernels_agree(BERNOULLI, prior, prior.atoms[:, 0], draw(rng, "bernoulli", PROBLEMS), n)
@@ -125,16 +125,21 @@ def test_the_descent_from_one_integrated_row():
             assert_accurate(got[n], mp.log(psi), 1e-12)
 
 
-@pytest.mark.parametrize("kind", ["discrete", "beta"])
+@pytest.mark.parametrize("kind", ["discrete", "beta", "mixture"])
 def test_one_short_curve_compiles_nothing(rng, kind, compilations):
     theta0, theta1 = draw(rng, "bernoulli", (PROBLEMS, 2)).T
     prior, n = priors.Beta(*draw(rng, "poisson", (PROBLEMS, 2)).T), np.array([0, 1, 40, 255, 7])
     if kind == "discrete":
         prior = discrete(rng, "bernoulli", 3)
         theta0 = prior.atoms[:, 0]
+    if kind == "mixture":
+        spikes, weights = discrete(rng, "bernoulli", 2), draw(rng, "poisson", (PROBLEMS, 3)) ** 8
+        weights[::5, 1], theta0[::2] = 0, spikes.atoms[::2, 0]
+        prior = priors.Mixture([spikes, prior, priors.Beta(prior.b + 1, prior.a)], weights)
     batch = Batch.of(Problem.of(BERNOULLI, prior, theta0, theta1), n.astype(float))
     with np.errstate(all="ignore"):
-        singly = _short_curves.fill(batch, np.empty((PROBLEMS, len(n))))
+        parts = (batch.take(np.array([i])) for i in range(PROBLEMS))
+        singly = np.vstack([_short_curves.fill(part, np.empty((1, len(n)))) for part in parts])
     jp.psi(BERNOULLI, jax.tree.map(lambda x: x[0], prior), theta0[0], theta1[0], range(41))
     assert not compilations
     settled = ~np.isnan(singly)
@@ -143,11 +148,11 @@ def test_one_short_curve_compiles_nothing(rng, kind, compilations):
     assert_accurate(singly[settled], together[settled], 1e-12)
 
 
-@pytest.mark.parametrize("kind", ["triangle", "walk", "trapezoid", "descent"])
+@pytest.mark.parametrize("kind", ["short", "ratios", "trapezoid", "marginals"])
 def test_the_larger_tiles_of_a_gpu(rng, kind, monkeypatch):
-    family = {"walk": families.Poisson(), "trapezoid": families.Normal(1)}.get(kind, BERNOULLI)
+    family = {"ratios": families.Poisson(), "trapezoid": families.Normal(1)}.get(kind, BERNOULLI)
     prior = priors.Discrete([0.2, 0.5, 0.85], [2, 1, 1])
-    if kind == "descent":
+    if kind == "marginals":
         prior = priors.Truncated(priors.Beta(2, 3), 0.1, 0.9)
     arguments = family, prior, 0.2, rng.uniform(0.2, 0.8, 5), range(40)
     expected = jp.log_psi(*arguments)

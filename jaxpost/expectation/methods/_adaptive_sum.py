@@ -1,7 +1,8 @@
-"""The general evaluator: ψ(n) = π(θ0) · E_θ1[1 / R(u)], for any family, prior and n.
+"""The method that serves every family, prior and n: ψ(n) = π(θ0) · E_θ1[1 / R(u)].
 
-R(u) is the marginal likelihood of the statistic u over its likelihood at θ0. It is a mixture of
-exponentials in u, hence log-convex, so the summand is log-concave whenever the base measure is.
+Here u is the sufficient statistic, and R(u) is its marginal likelihood over its likelihood at θ0.
+R is a mixture of exponentials in u, and so is log-convex. The summand is therefore log-concave
+whenever the base measure is, and the integrator finds its one peak and works outwards from it.
 """
 
 import math
@@ -19,13 +20,18 @@ from jaxpost.kernels import AbstractLikelihood
 from jaxpost.numerics import Domain, Scaled, Split, nonzero
 from jaxpost.priors import Measure
 
-MAX_DEPTH = 600.0  # In logs. Terms that lie much deeper below the peak underflow.
+# How far below the peak, in logs, terms can be summed. Much deeper ones underflow.
+MAX_DEPTH = 600.0
+# Data this much less likely, in logs, than those typical of θ0 cannot add to ψ, even when they are
+# weighted by the largest float.
 _REMOTE = 2000.0
-_DEEP_VALLEY = 1e6  # A dormant density makes the summand a mixture of log-concave ones.
+# A density of weight 0 makes the summand a mixture of log-concave ones, which may dip this far, in
+# logs, between two peaks.
+_DEEP_VALLEY = 1e6
 
 
 def tolerance(problem: Problem, statistic: Domain) -> Array:
-    """What to ask of a panel: as much as the rounding in the likelihood ratios allows."""
+    """The relative error to allow each panel. It is no finer than the likelihoods are rounded."""
     signal = jnp.abs(statistic.guess) / jnp.maximum(statistic.scale, 1e-300)
     return jnp.minimum(4 * EPSILON * signal, 1e-11) + (3e-13 if problem.prior.is_named else 3e-11)
 
@@ -54,7 +60,7 @@ class Term(NamedTuple):
     value: Scaled
     """Its factor has a row for each channel, and the first is the term itself."""
     shares: Scaled
-    """Each dormant component of R over the live ones."""
+    """For each component of the prior that adds 0 to R, its derivative's share of R."""
 
 
 class Summand(NamedTuple):
@@ -79,8 +85,8 @@ class Summand(NamedTuple):
         family, statistic = self.family, self.statistic
         if not family.is_checked:
             return family.likelihood(self.theta0, self.n, u), True
-        # A user's formulas need not hold far out, or very near an end. Data that are typical of θ0
-        # alone give ψ far more than those that are left out.
+        # A user's formulas need not hold far out, or very near an end, so such data are left out.
+        # That is safe, because the data that are typical of θ0 alone give ψ far more than they do.
         typical = family.statistic(self.theta0, self.n).guess
         least_chance = 1.01 * family.probability(self.theta1, self.n, Split(typical)).log - _REMOTE
         is_remote = chance.log < least_chance
@@ -99,7 +105,10 @@ class Summand(NamedTuple):
         return Term(Scaled(term.log, term.factor[None]), shares)
 
     def depth(self, order: int) -> Array:
-        """How far below the peak, in logs, the terms of a derivative of this order can lie."""
+        """The extra range, in logs, that the sum must cover for a derivative of this order.
+
+        An atom of weight w adds O(w) to ψ, but O(1) to ∂ψ/∂w.
+        """
         small = smallness(self.family, self.measure)
         return -order * jnp.where(small > -jnp.inf, small, 0.0).min() if order else 0.0
 
@@ -154,8 +163,11 @@ def expectation(
 
     if order == 0:
         return of_product([])
-    sleeping = smallness(family, measure) == -jnp.inf
-    choices, base = jnp.append(-1, jnp.nonzero(sleeping, size=len(sleeping))[0]), 1 + sleeping.sum()
+    is_dormant = smallness(family, measure) == -jnp.inf
+    choices, base = (
+        jnp.append(-1, jnp.nonzero(is_dormant, size=len(is_dormant))[0]),
+        1 + is_dormant.sum(),
+    )
     coefficients = np.array([(-1) ** m / math.comb(order, m) for m in range(order + 1)])
 
     def add_product(index: Array, total: Scaled) -> Scaled:

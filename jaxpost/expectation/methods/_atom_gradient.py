@@ -39,17 +39,17 @@ def block_moments(shares: Iterable[Array], first: Array, direction: Array = 1.0)
 def with_moments(
     log_psi: Callable[[AtomTerms, Array], Array], moments: Callable[[AtomTerms, Array], Moments]
 ) -> Callable[[AtomTerms, Array], Array]:
-    """`log_psi` of (strips,) settings and (strips, width) n, with its derivative from `moments`."""
+    """`log_psi` of (strips,) tile and (strips, width) n, with its derivative from `moments`."""
 
     def rule(
         primals: tuple[AtomTerms, Array], tangents: tuple[AtomTerms, Array]
     ) -> tuple[Array, Array]:
-        (setting, n), (change, _) = primals, tangents
-        value, origin, sums = moments(setting, n)
+        (prepared, n), (change, _) = primals, tangents
+        value, origin, sums = moments(prepared, n)
         # XLA stores quotients, where it would repeat products for each direction.
         total = sum(sums.real)
         masses, offsets = ([x / total for x in part] for part in (sums.real, sums.imag))
-        family, theta1 = jax.tree.map(lambda x: x[:, None], (setting.family, setting.theta1))
+        family, theta1 = jax.tree.map(lambda x: x[:, None], (prepared.family, prepared.theta1))
         excess = origin - family.statistic(theta1, n).guess + sum(offsets)
         slope = excess * change.log_odds1[:, None]
         steps = (x.T[..., None] for x in change.atoms)

@@ -1,4 +1,4 @@
-"""What the cells of one problem have in common, in the form that the kernels for counts read."""
+"""What the cells of one problem have in common, in the form that the methods for counts read."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,9 +11,13 @@ from jaxpost.expectation.methods._adaptive_sum import smallness
 from jaxpost.families import AbstractCountFamily
 from jaxpost.numerics import Split, log
 
-ABSENT = -1e300  # The log of a weight of 0; unlike −∞, it can meet ∞.
-_MAX_BASE = 3000.0  # A slab's base cancels against its posterior density.
-_MAX_ODDS = 1e4  # In a derivative, k · tilt and n · drift cancel to one part in the odds.
+ABSENT = -1e300  # The log of a weight of 0. Unlike −∞, it can be added to ∞ without giving NaN.
+# The log of a prior density cancels against that of the posterior density. Beyond this size their
+# rounding would pass 1e-12.
+_MAX_BASE = 3000.0
+# In a derivative, k · tilt and n · drift cancel to one part in the odds, so larger odds would cost
+# more than four digits.
+_MAX_ODDS = 1e4
 
 Atomwise: TypeAlias = Any
 """A list with an array for each atom, or one array whose first axis runs over them."""
@@ -46,12 +50,13 @@ class AtomTerms(NamedTuple):
     """The natural parameter of θ1."""
     log_prior: Array
     depth: Array
-    """How far below ψ, in logs, a derivative's terms can lie; ∞ if they cannot be trusted."""
+    """The extra range, in logs, that the sum must cover for a derivative. An atom of weight w adds
+    O(w) to ψ but O(1) to ∂ψ/∂w. It is ∞ if the derivative would lose its digits."""
     peak: Array = 0.0
     """Roughly where the terms peak, as a multiple of n."""
 
 
-def _setting(problem: Problem, order: int) -> AtomTerms:
+def _of_problem(problem: Problem, order: int) -> AtomTerms:
     family: Any = problem.family
     measure: Any = problem.prior.measure(family)
     theta0, mass, _ = measure.target(problem.theta0)
@@ -79,4 +84,4 @@ def _setting(problem: Problem, order: int) -> AtomTerms:
 
 
 def atom_terms(problems: Problem, _: Array, order: int = 0) -> AtomTerms:
-    return jax.vmap(lambda problem: _setting(problem, order))(problems)
+    return jax.vmap(lambda problem: _of_problem(problem, order))(problems)

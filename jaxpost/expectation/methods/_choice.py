@@ -88,10 +88,12 @@ def tiled_methods(batch: Batch, request: Request) -> list[Method]:
         tuned = [Method("trapezoid", _trapezoid.log_psi, *shape, prepare=prepare, is_tuned=True)]
     elif _from_largest_n.suits(batch):
         tuned = [Method("table of marginals", _from_largest_n.log_psi, _from_largest_n.WIDTH, 1, 1)]
-    if _defining_sum.suits(batch, request):
+    # The gradient of a short Bernoulli curve with few atoms is already a small program.
+    is_small = request.order == 1 and _short_bernoulli.suits(batch)
+    if not is_small and _defining_sum.suits(batch, request):
         compute = bound(_by_formula, formula=_defining_sum.log_psi, request=request)
         tuned.insert(0, Method("defining sum", compute, 1, 1, _GRADIENTS_PER_TILE))
-    if batch.is_alone and batch.length <= _MOST_UNTUNED_CELLS:
+    if not is_small and batch.is_alone and batch.length <= _MOST_UNTUNED_CELLS:
         tuned = [method._replace(is_tuned=False) for method in tuned]
     strips, compute = adaptive_strips(batch, request.order), bound(_adaptive, request=request)
     methods = [*tuned, Method("adaptive sum", compute, 1, strips, _TILES_PER_CALL)]

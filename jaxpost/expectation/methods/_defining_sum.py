@@ -24,6 +24,7 @@ from jaxpost.priors import Measure
 
 _MOST_DATA = 512  # The logs then stay below 4,000, and their rounding below 1e-12.
 _MOST_COMPONENTS = 8  # A Hessian's work grows as the cube of their number.
+_MOST_GRADIENTS = 1024  # They take about 10 ms, where the ratio recurrence compiles for seconds.
 _BLOCK = 32  # Counts at a time: a few vectors, and little waste at a small n.
 _FALL = 70.0  # A second derivative can lift a term by the square of the inverse of a weight, e^28.
 
@@ -34,9 +35,10 @@ _LEAST_SHORTFALL = 1e-6
 
 
 def suits(batch: Batch, request: Request) -> bool:
-    """For Hessians, and for the gradient of one problem, whose time is mostly compilation."""
+    """For Hessians, and for so few gradients that their time is mostly compilation."""
     family, prior = batch.problem.family, batch.problem.prior
-    is_wanted = request.order == 2 or (request.order == 1 and batch.is_alone)
+    is_few = max(batch.job_size, 1) * batch.length <= _MOST_GRADIENTS
+    is_wanted = request.order == 2 or (request.order == 1 and is_few)
     return (
         is_wanted
         and not request.moves_n

@@ -1,7 +1,8 @@
-"""The general evaluator's sum, written so that its derivatives keep their digits.
+"""The adaptive sum, written so that its higher derivatives keep their digits.
 
-Beside the terms go copies that are multiplied by random numbers of the size of their rounding. The
-derivatives of those sums show how much rounding is in the derivatives of ψ.
+To tell how many they keep, each term is also multiplied by random numbers of the size of its
+rounding, and those copies are summed beside it. The derivatives of those sums are samples of the
+rounding error in the derivatives of ψ.
 """
 
 import functools
@@ -14,16 +15,20 @@ from jax import lax
 from jaxpost.engine import EPSILON, Array
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods._adaptive_sum import MAX_DEPTH, Summand, Term, expectation
-from jaxpost.expectation.methods._edges import Edge, Nudge, Onset, headroom
+from jaxpost.expectation.methods._edges import Edge, Perturbation, ShortTime, headroom
 from jaxpost.expectation.methods._request import Request
 from jaxpost.numerics import Scaled, Split
 from jaxpost.priors import Measure
 
 NOISES = 3  # The largest of three samples is seldom far below their deviation.
-_RIM = 20.0  # The sum goes on for about twice this beyond its depth.
+# The sum goes on for about twice this, in logs, beyond its depth. A term that is this far beyond
+# shows what the sum leaves out.
+_RIM = 20.0
 _OPERATIONS = 8.0  # Roughly how many roundings a term has, beside those of its two large logs.
 _STEEP = 30.0  # From this |log| on, the squared slope of a sum swamps its second derivative.
-_LEADING = 5.0  # In logs. A term this near the total bends log ψ far more than it is rounded.
+# A term within this of the total, in logs, adds far more to the curvature of log ψ than to its
+# rounding.
+_LEADING = 5.0
 _SATURATED = -1e-3  # Above this log ψ, the slope in θ0's own weight is mostly cancellation.
 
 
@@ -36,13 +41,14 @@ class Sum(NamedTuple):
 
 
 class _Refinement(NamedTuple):
-    """What a first pass over the terms tells a second."""
+    """The terms are summed a second time if the first sum shows that their derivatives cancel."""
 
     is_second: Array
     log_total: Array
     is_centred: Array
     common: Array
-    """0, but if `is_centred` with the derivatives of `log_total`. It is taken out of each log."""
+    """Its value is 0. If `is_centred`, it has the derivatives of `log_total`, and is subtracted
+    from the log of each term, so that the slope which they share is never squared."""
     holds_prior: Array
     """Whether the derivatives of θ0's own weight are taken inside the terms."""
 
@@ -54,10 +60,10 @@ class _Terms(NamedTuple):
     truth: Edge
     pivot: Edge
     components: Edge
-    onset: Onset
+    short_time: ShortTime
     is_own: Array
     """Over the components: the atom at θ0, if there is just one."""
-    own_weight: Nudge
+    own_weight: Perturbation
 
     @staticmethod
     def of(parts: Summand, prior: Scaled, is_atom: Array, order: int) -> "_Terms":
@@ -71,19 +77,19 @@ class _Terms(NamedTuple):
         equal = (places == theta0) & is_atom & (measure.weights.log > -jnp.inf)
         is_own = equal & (equal.sum() == 1) & (prior.factor != 0)
         weight, still = prior.to_float(), lax.stop_gradient(prior.to_float())
-        own_weight = Nudge(
+        own_weight = Perturbation(
             jnp.where(is_own.any(), weight - still, 0.0),
             jnp.log(jnp.where(is_own.any() & (still > 0), still, 1.0)),
             order,
         )
         parts = Summand(family, frozen, pivot.theta, truth.theta, n)
-        onset = Onset.of(family, theta1, n, order)
-        return _Terms(parts, truth, pivot, components, onset, is_own[:, None], own_weight)
+        short_time = ShortTime.of(family, theta1, n, order)
+        return _Terms(parts, truth, pivot, components, short_time, is_own[:, None], own_weight)
 
     def at(self, u: Split, refinement: _Refinement) -> Term:
         family, measure, _, theta1, n = self.parts
         holds_prior = refinement.holds_prior
-        chance = family.probability(theta1, self.onset.n, u)
+        chance = family.probability(theta1, self.short_time.n, u)
         likelihood, counts = self.parts.likelihood(u, chance)
         joint = measure.joint(likelihood)
         is_live, leads = joint.factor != 0, jnp.array(False)
@@ -106,11 +112,11 @@ class _Terms(NamedTuple):
         term *= self.pivot.factor(likelihood, room, 1.0 - leads, in_log=in_log)
         if len(measure.atoms):
             term *= self.own_weight.power(1.0 * (~leads & holds_prior), 0.0)
-        if self.truth.nudge is not None:
+        if self.truth.perturbation is not None:
             term *= self.truth.factor(
                 family.likelihood(theta1, n, u), headroom(term), in_log=in_log
             )
-        term *= self.onset.factor(theta1, u.value, headroom(term))
+        term *= self.short_time.factor(theta1, u.value, headroom(term))
         term, shares = term.where(is_possible), (joint / live).where(~is_live & is_possible)
         size = jnp.where(is_possible & (chance.log > -jnp.inf), abs(chance.log) + abs(live.log), 0)
         # If the deepest terms in reach still add to a derivative, so may those beyond it.
@@ -146,7 +152,7 @@ def _plain_sum(problem: Problem, parts: Summand, prior: Scaled) -> Sum:
     return Sum(prior, total, jnp.full(NOISES, noise))
 
 
-def sloped_sum(
+def differentiable_sum(
     problem: Problem, parts: Summand, prior: Scaled, is_atom: Array, derivative: Request
 ) -> Sum:
     """E_θ1[1 / R] for the `parts`. `is_atom` says whether `prior` is the weight of their θ0."""

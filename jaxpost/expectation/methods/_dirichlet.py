@@ -15,13 +15,17 @@ from jax import lax
 
 from jaxpost.engine import Array
 from jaxpost.expectation._problem import Problem
-from jaxpost.expectation.methods._edges import Rare
+from jaxpost.expectation.methods._edges import RareOutcomes
 from jaxpost.numerics import bisect, edge_guard, gamma_density, minus_product
 
+# Each count is read at these offsets from its mean. At six to a deviation they reach past ten
+# deviations, where a normal law has fallen by e^50.
 _OFFSETS = np.arange(-64.0, 64.0)
+# With a period of ten deviations, the last of these is 20 over the deviation, where the
+# characteristic function is negligible.
 _FREQUENCIES = np.arange(33.0)
-_NODES_PER_DEVIATION = 6
-_FRACTION_DEPTH = 8
+_NODES_PER_DEVIATION = 6  # A sum with this spacing is exact to far below rounding.
+_FRACTION_DEPTH = 8  # The means only centre the sums, so a few terms are enough.
 
 
 def _means(alpha: Array, log_x: Array) -> Array:
@@ -47,7 +51,7 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array, order
     offsets = strides * _OFFSETS
     possible = centres + offsets >= 0
     moves = jnp.where(possible, offsets, 0.0)
-    pivot, truth = Rare.of(theta0, n, order), Rare.of(theta1, n, order)
+    pivot, truth = RareOutcomes.of(theta0, n, order), RareOutcomes.of(theta1, n, order)
     k, a, p0, p1 = centres + moves, alpha[:, None], pivot.chances, truth.chances
     chance = gamma_density(k + 1, n * p1, minus_product(centres + 1, n, p1) + moves)
     excess = minus_product(centres, n, p0) + minus_product(a, total, p0) + moves

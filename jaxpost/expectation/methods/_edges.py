@@ -50,7 +50,7 @@ def headroom(terms: Scaled) -> Array:
     return jnp.where(jnp.isnan(terms.log), -jnp.inf, terms.live_log).max(axis=0) - terms.log
 
 
-class Nudge(NamedTuple):
+class Perturbation(NamedTuple):
     """The factor 1 + δ/d, whose `step` δ is 0 but has derivatives."""
 
     step: Array
@@ -83,7 +83,7 @@ class Edge(NamedTuple):
     theta: Array
     is_high: Array
     distance: Array
-    nudge: Nudge | None
+    perturbation: Perturbation | None
     """None for a family whose range includes no edge."""
 
     @staticmethod
@@ -97,9 +97,9 @@ class Edge(NamedTuple):
         is_near = (distance > 0) & (distance < _NEAR)
         is_near &= family.statistic(still, n).scale < _FEW_DEVIATIONS
         step = jnp.where(is_near, jnp.where(is_high, still - theta, theta - still), 0.0)
-        nudge = Nudge(step, jnp.log(jnp.where(is_near, distance, 1.0)), order)
+        perturbation = Perturbation(step, jnp.log(jnp.where(is_near, distance, 1.0)), order)
         distance = jnp.where(is_near, distance, 0.0)
-        return Edge(jnp.where(is_near, still, theta), is_high, distance, nudge)
+        return Edge(jnp.where(is_near, still, theta), is_high, distance, perturbation)
 
     def factor(
         self, kernel: Any, room: Array, sign: Array = 1.0, less: float = 0.0, in_log: Array = None
@@ -108,57 +108,61 @@ class Edge(NamedTuple):
 
         The kernel of a conjugate law has exponents that are `less` by 1 than its parameters.
         """
-        if self.nudge is None:
+        if self.perturbation is None:
             return Scaled(0.0)
-        exponent, log_rest = kernel.beside_edge(self.is_high, self.distance, self.nudge.step, less)
-        return self.nudge.power(sign * exponent, room, in_log) * Scaled(sign * log_rest)
+        exponent, log_rest = kernel.beside_edge(
+            self.is_high, self.distance, self.perturbation.step, less
+        )
+        return self.perturbation.power(sign * exponent, room, in_log) * Scaled(sign * log_rest)
 
 
-class Onset(NamedTuple):
+class ShortTime(NamedTuple):
     """The same for the time for which a process of counts is watched, whose edge is at 0."""
 
     n: Array
-    nudge: Nudge | None
+    perturbation: Perturbation | None
 
     @staticmethod
-    def of(family: AbstractFamily, theta: Array, n: Array, order: int) -> "Onset":
+    def of(family: AbstractFamily, theta: Array, n: Array, order: int) -> "ShortTime":
         if not isinstance(family, AbstractCountFamily) or family.least_real_n is None:
-            return Onset(n, None)
+            return ShortTime(n, None)
         still = lax.stop_gradient(n)
         is_near = (still < _NEAR) & (family.statistic(theta, still).scale < _FEW_DEVIATIONS)
         step, log_n = jnp.where(is_near, n - still, 0.0), jnp.where(is_near, jnp.log(still), 0.0)
-        return Onset(jnp.where(is_near, still, n), Nudge(step, log_n, order))
+        return ShortTime(jnp.where(is_near, still, n), Perturbation(step, log_n, order))
 
     def factor(self, theta: Array, count: Array, room: Array) -> Scaled:
         """The chance of a Poisson count at the time n over that at its frozen copy."""
-        if self.nudge is None:
+        if self.perturbation is None:
             return Scaled(0.0)
-        return self.nudge.power(count, room) * Scaled(-theta * self.nudge.step)
+        return self.perturbation.power(count, room) * Scaled(-theta * self.perturbation.step)
 
 
-class Rare(NamedTuple):
+class RareOutcomes(NamedTuple):
     """The same for the probabilities of finitely many outcomes, as a column."""
 
     chances: Array
-    nudge: Nudge | None
+    perturbation: Perturbation | None
     guard: Array
     """The `near_edge_guard` of those that are not frozen."""
 
     @staticmethod
-    def of(chances: Array, n: Array, order: int) -> "Rare":
+    def of(chances: Array, n: Array, order: int) -> "RareOutcomes":
         chances = chances[:, None]
         if order < 2:
-            return Rare(chances, None, 0.0)
+            return RareOutcomes(chances, None, 0.0)
         still = lax.stop_gradient(chances)
         is_near = (still < _NEAR) & (n * still < _FEW_DEVIATIONS**2)
         is_near &= still**order > _LEAST_UNLIFTED
         step = jnp.where(is_near, chances - still, 0.0)
-        nudge = Nudge(step, jnp.log(jnp.where(is_near, still, 1.0)), order)
+        perturbation = Perturbation(step, jnp.log(jnp.where(is_near, still, 1.0)), order)
         guard = near_edge_guard(order, jnp.where(is_near, 1.0, chances))
-        return Rare(jnp.where(is_near, still, chances), nudge, guard)
+        return RareOutcomes(jnp.where(is_near, still, chances), perturbation, guard)
 
     def factor(self, exponent: Array, rate: Array) -> Array:
         """p^exponent · exp(−rate · p) at each probability p, over that at its frozen copy."""
-        if self.nudge is None:
+        if self.perturbation is None:
             return jnp.ones((1, 1))
-        return self.nudge.power(exponent, 0.0).to_float() * jnp.exp(-rate * self.nudge.step)
+        return self.perturbation.power(exponent, 0.0).to_float() * jnp.exp(
+            -rate * self.perturbation.step
+        )

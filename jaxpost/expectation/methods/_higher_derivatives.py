@@ -18,7 +18,12 @@ from numpy.polynomial import chebyshev
 from jaxpost.engine import EPSILON, Array, N
 from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods._adaptive_sum import Summand, is_impossible
-from jaxpost.expectation.methods._differentiable_sum import NOISES, Sum, count_variance, sloped_sum
+from jaxpost.expectation.methods._differentiable_sum import (
+    NOISES,
+    Sum,
+    count_variance,
+    differentiable_sum,
+)
 from jaxpost.expectation.methods._edges import Edge, formula_edge_guard, headroom
 from jaxpost.expectation.methods._normal import mirrored
 from jaxpost.expectation.methods._request import Request
@@ -73,7 +78,7 @@ def _prior_at(problem: Problem, parts: Summand, target: Any, order: int) -> tupl
             # The higher derivatives of exp(log) are rounded like products of the first.
             change = term.log - lax.stop_gradient(term.log)
             noise += jnp.where(shares[i] > 0, shares[i] * (jnp.expm1(change) - change), 0.0)
-        elif edge.nudge is not None:
+        elif edge.perturbation is not None:
             no_data: Any = family.likelihood(edge.theta, 0.0, Split(0.0))
             term *= edge.factor(slab.law(no_data), rooms[i], less=1.0)
         terms.append(term[None])
@@ -134,7 +139,7 @@ def _routes(problem: Problem, n: Array, derivative: Request) -> Array:
     is_atom = target.is_atom & (log_w == 0)
 
     def at(size: Array) -> Sum:
-        return sloped_sum(problem, parts._replace(n=size), prior, is_atom, derivative)
+        return differentiable_sum(problem, parts._replace(n=size), prior, is_atom, derivative)
 
     def add_size(state: tuple[Any, ...]) -> tuple[Any, ...]:
         """The sum at n itself comes first, as the point −1, and says if the others are wanted."""

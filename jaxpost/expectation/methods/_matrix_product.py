@@ -1,7 +1,7 @@
-"""The tuned kernel for grids: ψ(n) = Σ_k posterior(prior, k) · P_θ1(k) is a matrix product.
+"""For a grid of priors by θ1, ψ(n) = Σ_k posterior(prior, k) · P_θ1(k) is a matrix product.
 
-Every entry is positive, so only their range needs care. A cell that is too small to trust comes
-out as NaN, and is left to the other methods.
+Every entry is positive, so nothing cancels and only their range needs care. A cell that is too
+small to trust comes out as NaN, and is left to the other methods.
 """
 
 import math
@@ -27,15 +27,17 @@ from jaxpost.expectation.methods._atom_terms import atom_terms
 from jaxpost.families import AbstractTrials
 from jaxpost.numerics import Split, exp, log, log1p
 
-_MAX_TRIALS = 2048  # Beyond this, too many sums underflow, and the walk skips more terms.
+_MAX_TRIALS = (
+    2048  # Beyond this, too many sums underflow, and the ratio recurrence skips more terms.
+)
 _MAX_EXPONENT = 12_000.0  # The rounding of k · tilt is this many times 1e-16.
 _MOST_N = 4 * _MAX_TRIALS  # With more, too small a share of the cells would gain.
-_MAX_ATOMS = 64
-MIN_SIDE = 24
-_MAX_SIDE = 256
-_RUN = 16
-_BLOCK = 64
-_STRIDE = 8
+_MAX_ATOMS = 64  # The sum over atoms is unrolled, so more would make the program large.
+MIN_SIDE = 24  # With fewer priors or θ1, too little work is shared to beat the other methods.
+_MAX_SIDE = 256  # A tile of this side takes 512 kB, which stays in a core's second cache.
+_RUN = 16  # Values of n in one call, which fill two cache lines of the result.
+_BLOCK = 64  # Counts in one product: enough to run at full speed, with little waste at a small n.
+_STRIDE = 8  # Counts that share one `exp`, and are reached from it by a table of powers.
 _MAX_TILT = 40.0  # Odds that underflow at one end of a stride stay negligible along it.
 # Both factors are raised by this, to use the half of the range of floats that lies above 1.
 _LOG_LIFT = 345.0
@@ -44,9 +46,9 @@ _LOG_LEAST = -708.0 - _LOG_LIFT + 50.0
 
 def _tile(rows: Problem, theta1: Array, n: Array) -> Array:
     """log ψ as (priors, θ1, n)."""
-    setting = atom_terms(rows, n)
-    family: Any = jax.tree.map(lambda x: x[0], setting.family)
-    bases, tilts, drifts = map(jnp.transpose, setting.atoms)
+    prepared = atom_terms(rows, n)
+    family: Any = jax.tree.map(lambda x: x[0], prepared.family)
+    bases, tilts, drifts = map(jnp.transpose, prepared.atoms)
     log_heads, log_tails = log(theta1)[:, None], log1p(-theta1)[:, None]
     counts = jnp.arange(_MAX_TRIALS + _BLOCK, dtype=float)
     # An atom's odds take one `exp` for each stride of k, at the end where they are least.

@@ -8,11 +8,11 @@ from jax import lax
 
 from jaxpost.engine import Array
 from jaxpost.expectation._problem import Problem
-from jaxpost.expectation.methods._edges import Rare, near_edge_guard
+from jaxpost.expectation.methods._edges import RareOutcomes, near_edge_guard
 from jaxpost.numerics import Scaled, edge_guard, gamma_density, minus_product
 
-_BLOCK = 256
-_BLOCK_WITH_QUADRATURE = 16
+_BLOCK = 256  # Tallies at a time, which is enough to hide the cost of a turn of the loop.
+_BLOCK_WITH_QUADRATURE = 16  # Integrals in one block all wait for the slowest, so they are few.
 
 
 def _choose(top: Array, count: int) -> Array:
@@ -43,7 +43,7 @@ def tallied_log_psi(problem: Problem, n: Array, order: int) -> Array:
     measure = problem.prior.measure(family)
     target = measure.target(problem.theta0)
     chances = family.probabilities(problem.theta1)
-    truth = Rare.of(chances, n, order)
+    truth = RareOutcomes.of(chances, n, order)
     size = _BLOCK_WITH_QUADRATURE if measure.slabs else _BLOCK
     count = _choose(n + family.outcomes - 1, family.outcomes - 1)
 

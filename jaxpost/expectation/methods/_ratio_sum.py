@@ -20,10 +20,12 @@ from jaxpost.expectation.methods._atom_terms import Atomwise
 from jaxpost.families import Linear
 from jaxpost.numerics import divide, log, power_of_two_below
 
+# Terms in one unrolled expression. Each block starts with an `exp` and ends with a `log`, whose
+# cost this many terms hide.
 BLOCK = 32
-_MAX_BLOCKS = 600
-UNROLLED_ATOMS = 8
-_CHAINS = 4
+_MAX_BLOCKS = 600  # They span 16 times the largest standard deviation that the method accepts.
+UNROLLED_ATOMS = 8  # More would not fit in the 16 vector registers of a CPU.
+_CHAINS = 4  # A multiplication takes four cycles, so four independent chains keep a CPU busy.
 
 
 class Ratio(NamedTuple):
@@ -69,7 +71,7 @@ def by_atom(x: Array) -> Atomwise:
 
 
 class _Factor(NamedTuple):
-    """A `Linear` along the walk, times a power of two that keeps it near 1 and exact."""
+    """A `Linear` along one side of the sum, times a power of two that keeps it near 1 and exact."""
 
     first: Array
     change: Array
@@ -104,7 +106,7 @@ class _Factor(NamedTuple):
 
 
 class _Stride(NamedTuple):
-    """A `Ratio` along the walk. Going down, it is inverted and starts from the term below."""
+    """A `Ratio` along one side of the sum. Going down, it is inverted and starts one term lower."""
 
     gain: Array
     top: _Factor
@@ -202,7 +204,7 @@ def _one_way(
     return jnp.where(active > 0, jnp.nan, total)
 
 
-def walk(
+def sum_by_ratios(
     terms: Terms,
     logs: Parts,
     start: Array,
@@ -213,7 +215,7 @@ def walk(
 ) -> Array:
     """Σ t(k) / p(start) over 0 ≤ k ≤ high where `wanted`, and NaN elsewhere.
 
-    `logs` holds each log y_c(start). The walk stops where some log(y_c / p) reaches `ceiling`.
+    `logs` holds each log y_c(start). The sum stops where some log(y_c / p) reaches `ceiling`.
     With `moments`, which needs a list of atoms and no slabs, it gives `Moments.sums` about `start`.
     """
 

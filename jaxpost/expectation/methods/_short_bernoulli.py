@@ -1,8 +1,8 @@
-"""The tuned kernel for short Bernoulli curves with a discrete prior: equation (11) as it stands.
+"""The method for batches of short Bernoulli curves with few atoms: equation (11) as it stands.
 
-With every binomial coefficient tabulated and no rescaling, a term costs one division and a
-multiply-add for each atom. A term is at most 1, so its divisor can only overflow, which drops it.
-A cell that is so small that a dropped term could matter comes out as NaN.
+With every binomial coefficient tabulated and no rescaling, a term costs one division, and one
+multiplication and addition for each atom. A term is at most 1, so its divisor cannot underflow. If
+the divisor overflows the term is dropped, and a cell so small that this could matter is NaN.
 """
 
 import functools
@@ -20,11 +20,11 @@ from jaxpost.expectation.methods._atom_terms import ABSENT, AtomLogs, AtomTerms
 from jaxpost.families import Bernoulli
 from jaxpost.numerics import exp, log, log1p, pascal_triangle
 
-ROWS = 8
-_MOST_ATOMS = 8
-_BLOCK = 8
-_LOG_RANGE = 700.0
-_LOG_MARGIN = 40.0
+ROWS = 8  # Values of n that are summed together, which all run to the largest count among them.
+_MOST_ATOMS = 8  # Each is unrolled, and more would not fit in a CPU's vector registers.
+_BLOCK = 8  # Counts in one unrolled expression. A longer block would waste terms at a small n.
+_LOG_RANGE = 700.0  # Floats reach e^709.
+_LOG_MARGIN = 40.0  # Dropped terms are then below 1e-17 of the sum.
 
 BlockSum: TypeAlias = Callable[[Array, list[Array], list[Array], list[Array]], Array]
 """Of the first k, each choose(n, k), the parts at the first k, and the parts' ratios."""
@@ -36,15 +36,15 @@ def suits(batch: Batch) -> bool:
     return isinstance(family, Bernoulli) and is_few and is_short(batch)
 
 
-def _parts(setting: AtomTerms) -> AtomLogs:
+def _parts(prepared: AtomTerms) -> AtomLogs:
     """A term is choose(n, k) / Σ_j exp(base_j + k · tilt_j + n · drift_j), over (j, strips)."""
-    bases, tilts, drifts = map(jnp.transpose, setting.atoms)
-    return AtomLogs(bases, tilts - setting.log_odds1, drifts - log1p(-setting.theta1))
+    bases, tilts, drifts = map(jnp.transpose, prepared.atoms)
+    return AtomLogs(bases, tilts - prepared.log_odds1, drifts - log1p(-prepared.theta1))
 
 
-def _longest(setting: AtomTerms) -> Array:
+def _longest(prepared: AtomTerms) -> Array:
     """The n up to which each problem's parts are in range at k = 0."""
-    bases, tilts, drifts = _parts(setting)
+    bases, tilts, drifts = _parts(prepared)
     reach = (_LOG_RANGE - jnp.where(bases > ABSENT, abs(bases), 0.0)) / abs(drifts)
     return functools.reduce(jnp.minimum, jnp.where(_BLOCK * abs(tilts) < _LOG_RANGE, reach, 0.0))
 
@@ -107,25 +107,25 @@ def least_trusted(n: Array) -> Array:
     return n * math.log(2) + _LOG_MARGIN - _LOG_RANGE
 
 
-def _checked_log(setting: AtomTerms) -> Callable[[Array, Array], Array]:
-    longest = _longest(setting)
+def _checked_log(prepared: AtomTerms) -> Callable[[Array, Array], Array]:
+    longest = _longest(prepared)
 
     def checked_log(total: Array, n: Array) -> Array:
         log_psi = log(total)
-        is_trusted = (n < longest) & (log_psi - setting.depth > least_trusted(n))
+        is_trusted = (n < longest) & (log_psi - prepared.depth > least_trusted(n))
         return jnp.where(is_trusted, log_psi, jnp.nan)
 
     return checked_log
 
 
-def _log_psi(setting: AtomTerms, n: Array) -> Array:
-    return _sum_rows(_parts(setting), n[0], _terms, float, _checked_log(setting)).T
+def _log_psi(prepared: AtomTerms, n: Array) -> Array:
+    return _sum_rows(_parts(prepared), n[0], _terms, float, _checked_log(prepared)).T
 
 
-def _moments(setting: AtomTerms, n: Array) -> Moments:
-    parts = AtomLogs(*map(in_turn, _parts(setting)))
+def _moments(prepared: AtomTerms, n: Array) -> Moments:
+    parts = AtomLogs(*map(in_turn, _parts(prepared)))
     sums = _sum_rows(parts, n[0], _shares, complex, lambda total, _: total)
-    log_psi = _checked_log(setting)(sum(sums.real), n[0][:, None])
+    log_psi = _checked_log(prepared)(sum(sums.real), n[0][:, None])
     return Moments(log_psi.T, 0.0, sums.swapaxes(1, 2))
 
 

@@ -1,10 +1,13 @@
 """One short Bernoulli curve in NumPy, which is done long before XLA could have compiled it.
 
-With k successes and m failures, a term of ψ is choose(k + m, k) / Σ_j heads_j(k) · tails_j(m), up
-to a factor for each n. A cell that needs a number out of range comes out as NaN.
+With k successes and m failures, ψ is the prior at θ0 times the sum of choose(k + m, k) / D(k, m),
+where D is the marginal likelihood over the likelihoods at θ0 and at θ1. The part of D that comes
+from an atom is a factor in k times a factor in m, and that from a Beta has a third factor in k + m.
+So D is a few products of tables. A cell that needs a number out of range comes out as NaN.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,23 +15,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxpost import families, priors
 from jaxpost.engine import Batch
-from jaxpost.expectation._problem import SHORT_N, Problem, is_short
+from jaxpost.expectation._problem import SHORT_N, is_short
 from jaxpost.expectation.methods._short_bernoulli import least_trusted
 from jaxpost.numerics import pascal_triangle
 
-_MOST_ATOMS = 64
+_MOST_PARAMETERS = 128  # With more atoms, the tables take longer than a compiled method's call.
 _MAX_SHAPE = 300.0  # The log Γ of a larger one has an error above 1e-13.
-_MAX_TABLED = 1e300
+_MAX_TABLED = 1e300  # Beyond this and its inverse, a product is about to overflow or lose digits.
+
+
+def _components(prior: Any, log_weight: float = 0.0) -> Iterator[tuple[Any, float]]:
+    """The priors that are no mixtures, each with the log of its weight."""
+    if not isinstance(prior, priors.Mixture):
+        yield prior, log_weight
+        return
+    for component, log_share in zip(prior.components, _log_shares(prior.weights), strict=True):
+        yield from _components(component, log_weight + log_share)
+
+
+def _is_plain(prior: Any) -> bool:
+    if isinstance(prior, priors.Mixture):
+        return all(map(_is_plain, prior.components))
+    return isinstance(prior, priors.Discrete | priors.Beta)
 
 
 def suits(batch: Batch) -> bool:
-    family, prior = batch.problem.family, batch.problem.prior
-    is_plain = (
-        isinstance(prior, priors.Discrete | priors.Beta) and batch.parameters <= 2 * _MOST_ATOMS
-    )
-    return (
-        batch.is_alone and is_short(batch) and isinstance(family, families.Bernoulli) and is_plain
-    )
+    is_small = batch.is_alone and is_short(batch) and batch.parameters <= _MOST_PARAMETERS
+    problem = batch.problem
+    return is_small and isinstance(problem.family, families.Bernoulli) and _is_plain(problem.prior)
+
+
+def _log_shares(weights: np.ndarray) -> np.ndarray:
+    logs = np.log(weights.ravel() / weights.max())
+    logs[(weights.ravel() > 0) & (logs < -math.log(_MAX_TABLED))] = np.nan
+    return logs - np.log(np.exp(logs).sum())
 
 
 def _running_products(first: Any, ratios: np.ndarray) -> np.ndarray:
@@ -39,44 +59,62 @@ def _running_products(first: Any, ratios: np.ndarray) -> np.ndarray:
     return np.where((table < _MAX_TABLED) & (table > 1 / _MAX_TABLED), table, np.nan)
 
 
-def _of_atoms(prior: priors.Discrete, theta0: float, steps: np.ndarray) -> tuple[Any, ...]:
-    atoms, weights = prior.atoms.ravel(), prior.weights.ravel()
-    theta0 = priors.nearest_atom(atoms, np.asarray(theta0))
-    mass, atoms, ones = weights[atoms == theta0].sum(), atoms[weights > 0, None], steps**0
-    return theta0, weights[weights > 0] / mass, atoms * ones, (1 - atoms) * ones, 0.0
-
-
-def _of_beta(prior: priors.Beta, theta0: float, steps: np.ndarray) -> tuple[Any, ...]:
-    a, b = prior.a.item(), prior.b.item()
-    if a + b > _MAX_SHAPE:
-        a = b = np.nan
+def _log_beta_density(a: float, b: float, theta: float) -> float:
     log_area = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    log_prior = (a - 1) * np.log(theta0) + (b - 1) * np.log1p(-theta0) - log_area
-    unit = a + b + SHORT_N / 2
-    log_factors = log_prior + np.log(_running_products(1.0, (a + b + steps[None]) / unit)[0])
-    return theta0, 1.0, (a + steps[None]) / unit, (b + steps[None]) / unit, log_factors
+    log_density = (a - 1) * np.log(theta) + (b - 1) * np.log1p(-theta) - log_area
+    return log_density if a + b <= _MAX_SHAPE else np.nan
+
+
+def _curve(prior: Any, theta0: np.ndarray, theta1: float, size: int) -> np.ndarray:
+    """log ψ at n = 0 … size − 1."""
+    atoms, log_weights, betas, steps = np.zeros(0), np.zeros(0), [], np.arange(size - 1.0)[None]
+    for part, log_weight in _components(prior):
+        if isinstance(part, priors.Discrete):
+            atoms = np.append(atoms, part.atoms)
+            log_weights = np.append(log_weights, log_weight + _log_shares(part.weights))
+        elif log_weight != -np.inf:
+            betas.append((part.a.item(), part.b.item(), log_weight))
+    if np.isnan(pivot := priors.nearest_atom(atoms, theta0)):
+        pivot = theta0
+        log_priors = [
+            log_weight + _log_beta_density(a, b, pivot.item()) for a, b, log_weight in betas
+        ]
+    else:
+        log_priors = log_weights[atoms == pivot]
+
+    def part_of_divisor(weights: Any, ups: np.ndarray, downs: np.ndarray) -> np.ndarray:
+        heads = _running_products(weights, ups / pivot / theta1)
+        tails = _running_products(1.0, downs / (1 - pivot) / (1 - theta1))
+        # Rows that are read one place short turn (k, m) into (k, k + m).
+        return sliding_window_view((heads.T @ tails).ravel(), size)[:: size - 1][:size]
+
+    divisors, rescaling = 0.0, np.zeros(size)
+    if (is_live := log_weights != -np.inf).any():
+        chances = atoms[is_live, None] * steps**0
+        divisors = part_of_divisor(np.exp(log_weights[is_live]), chances, 1 - chances)
+    for a, b, log_weight in betas:
+        unit = a + b + SHORT_N / 2  # It keeps the three tables in range.
+        growth = _running_products(1.0, (a + b + steps) / unit)[0]
+        part = part_of_divisor(np.exp(log_weight), (a + steps) / unit, (b + steps) / unit)
+        divisors = divisors + part / growth
+        rescaling = np.maximum(rescaling, abs(np.log(growth)))
+    choose = pascal_triangle(SHORT_N + 1).T[:size, :size]
+    log_sums = np.log(np.where(choose > 0, choose / divisors, 0.0).sum(axis=0))
+    logs = np.logaddexp.reduce(log_priors, initial=-np.inf) + log_sums
+    # Beyond these limits, divisors that have overflowed or underflowed could matter.
+    is_trusted = log_sums - rescaling > least_trusted(np.arange(size))
+    is_trusted &= log_sums + rescaling < math.log(_MAX_TABLED)
+    return np.where(is_trusted & np.isfinite(logs), logs, np.nan)
 
 
 def fill(batch: Batch, out: np.ndarray) -> np.ndarray:
-    """Write log ψ into `out`, (problems, n), for a batch that it `suits`."""
-    for i in range(batch.size):
-        one = batch.take(np.array([i]))
-        out[i] = _log_psi(one.problem, one.n[0]) if one.wanted_cells.any() else np.nan
-    return np.minimum(out, 0.0, out=out) if batch.problem.prior.is_discrete else out
-
-
-def _log_psi(problem: Problem, sizes: np.ndarray) -> np.ndarray:
-    n = np.maximum(sizes, 0).astype(int)  # A size that is not wanted may be negative.
-    size, theta1 = n.max(initial=1) + 1, problem.theta1.item()
-    tables: Any = _of_atoms if problem.prior.is_discrete else _of_beta
-    theta0, weights, ups, downs, log_factors = tables(
-        problem.prior, problem.theta0.item(), np.arange(size - 1.0)
+    """Write log ψ into `out`, (1, n), for a batch that it `suits`."""
+    if not batch.wanted_cells.any():  # The problem is invalid.
+        return np.full_like(out, np.nan)
+    # A size that is not wanted may be negative.
+    problem, n = batch.problem, np.maximum(batch.n.ravel(), 0).astype(int)
+    logs = _curve(
+        problem.prior, problem.theta0.reshape(()), problem.theta1.item(), n.max(initial=1) + 1
     )
-    heads = _running_products(weights, ups / theta0 / theta1)
-    tails = _running_products(1.0, downs / (1 - theta0) / (1 - theta1))
-    # Rows that are read one place short turn (k, m) into (k, k + m).
-    divisors = sliding_window_view((heads.T @ tails).ravel(), size)[:: size - 1][:size]
-    choose = pascal_triangle(SHORT_N + 1).T[:size, :size]
-    log_sums = np.log(np.where(choose > 0, choose / divisors, 0.0).sum(axis=0))
-    is_trusted = (log_sums > least_trusted(np.arange(size))) & np.isfinite(log_sums + log_factors)
-    return np.where(is_trusted, log_sums + log_factors, np.nan)[n]
+    out[0] = np.minimum(logs[n], 0.0) if problem.prior.is_discrete else logs[n]
+    return out

@@ -1,8 +1,9 @@
-"""The tuned kernel for continuous data with a discrete prior: ψ(n) by the trapezoidal rule.
+"""The method for continuous data with a discrete prior: ψ(n) by the trapezoidal rule.
 
-The integrand is a density times 1/R. R is a sum of exponentials, and has no zeros within π over the
-spread of their slopes from the real line. So a step is known in advance whose error is negligible.
-A cell that would need too many nodes comes out as NaN.
+The integrand is a density times 1/R, where R is a sum of exponentials in the statistic. R has no
+complex zero nearer to the real line than π over the spread of their slopes, and the error of the
+rule falls exponentially with that distance over the step. So a step whose error is negligible is
+known in advance. A cell that would need too many nodes comes out as NaN.
 """
 
 import functools
@@ -21,16 +22,18 @@ from jaxpost.expectation.methods._atom_terms import ABSENT
 from jaxpost.families import AbstractContinuousFamily
 from jaxpost.numerics import Split, bisect, exp, log, nonzero
 
-_MOST_ATOMS = 16
-_NODES = 16
-_MAX_BLOCKS = 128
+_MOST_ATOMS = 16  # Each is unrolled, so more would make the program large.
+_NODES = 16  # In one block. The sum on each side of the peak ends with a whole block.
+_MAX_BLOCKS = 128  # With more nodes than these, the adaptive sum is quicker.
 _WINDOW = 11.0  # In standard deviations, on each side of the peak.
 _FREQUENCY_PER_SLOPE = 12.0  # The spectrum of 1/R falls by e^π for each spread of the slopes.
-_FALL = 35.0
-_BISECTIONS = 20
+_FALL = 35.0  # Log-concave terms that have fallen by e^35 leave less than 1e-15 of their sum.
+_BISECTIONS = 20  # They place the peak to a millionth of its range, well within its width.
 
 
-class Setting(NamedTuple):
+class Prepared(NamedTuple):
+    """What the cells of one problem have in common."""
+
     family: Any
     atoms: list[Array]
     """One of weight 0 is moved to θ0."""
@@ -47,22 +50,22 @@ def suits(problem: Problem) -> bool:
     return isinstance(problem.family, AbstractContinuousFamily) and is_few
 
 
-def _setting(problem: Problem) -> Setting:
+def _prepared(problem: Problem) -> Prepared:
     measure = problem.prior.measure(problem.family)
     theta0, mass, _ = measure.target(problem.theta0)
     bases = measure.weights.to_log() - mass.to_log()
     atoms, bases = jnp.where(bases == -jnp.inf, theta0, measure.atoms), jnp.maximum(bases, ABSENT)
-    return Setting(problem.family, list(atoms), list(bases), theta0, problem.theta1, mass.to_log())
+    return Prepared(problem.family, list(atoms), list(bases), theta0, problem.theta1, mass.to_log())
 
 
-def prepare(problems: Problem, _: Array) -> Setting:
-    return jax.vmap(_setting)(problems)
+def prepare(problems: Problem, _: Array) -> Prepared:
+    return jax.vmap(_prepared)(problems)
 
 
-def _logs(setting: Setting, n: Array, u: Split) -> list[Array]:
+def _logs(prepared: Prepared, n: Array, u: Split) -> list[Array]:
     """The log of each atom's part of R(u)."""
-    likelihood = setting.family.likelihood(setting.theta0, n, u)
-    pairs = zip(setting.bases, setting.atoms, strict=True)
+    likelihood = prepared.family.likelihood(prepared.theta0, n, u)
+    pairs = zip(prepared.bases, prepared.atoms, strict=True)
     return [base + likelihood.ratio(Split(atom)).log for base, atom in pairs]
 
 
@@ -79,27 +82,29 @@ def _log_growth(logs: list[Array], tilts: list[Array], offset: Array) -> Array:
     return _greatest(x + tilt * offset for x, tilt in zip(logs, tilts, strict=True))
 
 
-def _peak(setting: Setting, n: Array, tilts: list[Array]) -> Split:
+def _peak(prepared: Prepared, n: Array, tilts: list[Array]) -> Split:
     """Bisect for where the integrand stops rising, taking R to be its largest part."""
-    family = setting.family
-    low, _, mean, deviation = family.statistic(setting.theta1, n)
-    logs, nudge = _logs(setting, n, Split(mean)), deviation / 1024
+    family = prepared.family
+    low, _, mean, deviation = family.statistic(prepared.theta1, n)
+    logs, delta = _logs(prepared, n, Split(mean)), deviation / 1024
 
     def rises(offset: Array) -> Array:
-        before, after = (_log_growth(logs, tilts, x) for x in (offset, offset + nudge))
-        gain = family.log_change(setting.theta1, n, Split(mean, offset), nudge)
+        before, after = (_log_growth(logs, tilts, x) for x in (offset, offset + delta))
+        gain = family.log_change(prepared.theta1, n, Split(mean, offset), delta)
         return gain > after - before
 
-    reach = abs(family.statistic(setting.theta0, n).guess - mean) + deviation * (
+    reach = abs(family.statistic(prepared.theta0, n).guess - mean) + deviation * (
         1 + deviation * _spread(tilts)
     )
     ends = bisect(lambda x: ~rises(x), -jnp.minimum(reach, mean - low), reach, _BISECTIONS)
     return Split(mean, (ends[0] + ends[1]) / 2)
 
 
-def _step(setting: Setting, n: Array, start: Split, logs: list[Array], tilts: list[Array]) -> Array:
+def _step(
+    prepared: Prepared, n: Array, start: Split, logs: list[Array], tilts: list[Array]
+) -> Array:
     """The distance between nodes, or NaN if they would be too many. The largest of `logs` is 0."""
-    family, theta1 = setting.family, setting.theta1
+    family, theta1 = prepared.family, prepared.theta1
 
     def has_fallen(logs: list[Array], distance: Array) -> Array:
         ends = (
@@ -108,9 +113,9 @@ def _step(setting: Setting, n: Array, start: Split, logs: list[Array], tilts: li
         )
         return _greatest(ends) < -_FALL
 
-    nudge = family.statistic(theta1, n).scale / 1024
-    bend = -sum(family.log_change(theta1, n, start, x) for x in (-nudge, nudge))
-    window = _WINDOW * nudge / jnp.sqrt(bend)
+    delta = family.statistic(theta1, n).scale / 1024
+    bend = -sum(family.log_change(theta1, n, start, x) for x in (-delta, delta))
+    window = _WINDOW * delta / jnp.sqrt(bend)
     # An atom that is negligible wherever the integrand is not has no say in the step.
     top = _greatest(logs)
     leading = _greatest(jnp.where(x == top, t, -jnp.inf) for x, t in zip(logs, tilts, strict=True))
@@ -125,16 +130,16 @@ def _step(setting: Setting, n: Array, start: Split, logs: list[Array], tilts: li
     return jnp.where(has_fallen(logs, (_MAX_BLOCKS - 1) * _NODES * step), step, jnp.nan)
 
 
-def log_psi(settings: Setting, n: Array) -> Array:
+def log_psi(tile: Prepared, n: Array) -> Array:
     """log ψ at (strips, width) n."""
-    setting: Setting = jax.tree.map(lambda x: x[:, None], settings)
-    family, theta1, size = setting.family, setting.theta1, nonzero(n)
-    tilts = [family.natural(atom - setting.theta0, size) for atom in setting.atoms]
-    start = _peak(setting, size, tilts)
-    logs = _logs(setting, size, start)
+    prepared: Prepared = jax.tree.map(lambda x: x[:, None], tile)
+    family, theta1, size = prepared.family, prepared.theta1, nonzero(n)
+    tilts = [family.natural(atom - prepared.theta0, size) for atom in prepared.atoms]
+    start = _peak(prepared, size, tilts)
+    logs = _logs(prepared, size, start)
     top = _greatest(logs)
     logs, log_first = [x - top for x in logs], family.probability(theta1, size, start).log - top
-    step = _step(setting, size, start, logs, tilts)
+    step = _step(prepared, size, start, logs, tilts)
 
     def side(down: Array, total: Array) -> Array:
         def block(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -158,4 +163,4 @@ def log_psi(settings: Setting, n: Array) -> Array:
     total = lax.fori_loop(0, 2, side, jnp.zeros((_NODES, *n.shape))).sum(axis=0)
     found = log_first + log(total * step)
     found = jnp.where(jnp.isfinite(found), found, jnp.nan)
-    return jnp.where((n == 0) | (setting.log_prior == -jnp.inf), setting.log_prior, found)
+    return jnp.where((n == 0) | (prepared.log_prior == -jnp.inf), prepared.log_prior, found)
