@@ -10,7 +10,7 @@ from jax import lax
 from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, AbstractJumping, AbstractLocation, UniformScale
 from jaxpost.inference import ErrorLaw
-from jaxpost.numerics import Domain, Scaled, Split, integrate_interval
+from jaxpost.numerics import Node, Scaled, Split, integrate_pieces, piece_edges, sum_pieces
 
 LogDensity: TypeAlias = Callable[[Array], Array]
 """From a step in θ to the log density there, at some fixed observations."""
@@ -21,30 +21,6 @@ Integrand: TypeAlias = Callable[[LogDensity], Scaled]
 
 # A share of the way from one feature to the next that no round step moves a point onto.
 _BORDER = 0.5381966011250105
-
-
-def _on_line(
-    at: Callable[[Split], Scaled],
-    cuts: Array,
-    bulk: tuple[Array, Array],
-    channels: int,
-    tolerance: Array,
-    ends: tuple[Array, Array] = (-np.inf, np.inf),
-) -> Scaled:
-    low, high = ends
-    edges = jnp.hstack([low, jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high)), high])
-
-    def add(i: Array, total: Scaled) -> Scaled:
-        def piece() -> Scaled:
-            domain = Domain(edges[i], edges[i + 1], *bulk)
-            return integrate_interval(
-                lambda node: at(node.from_end), domain, tolerance=tolerance, channels=channels
-            )
-
-        return total.plus(lax.cond(edges[i] < edges[i + 1], piece, lambda: nothing))
-
-    nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
-    return lax.fori_loop(0, (edges < high).sum(), add, nothing)
 
 
 def _of_location(
@@ -63,15 +39,17 @@ def _of_location(
     frames = law.points if len(law.points) else jnp.full(1, jnp.nan)
     borders = frames[:-1] + _BORDER * jnp.diff(frames)
     borders = jnp.hstack([-jnp.inf, jnp.where(borders == borders, borders, jnp.inf), jnp.inf])
-    marks = jnp.hstack([law.points, family.landmarks(), law.centre])
+    marks = jnp.hstack([law.centre, family.landmarks(), law.points])
 
     def shift(step: Array) -> Array:
         return jnp.log1p(step / theta) if isinstance(family, UniformScale) else step
 
-    def add(i: Array, total: Scaled) -> Scaled:
+    def part(i: Array) -> tuple[Array, Scaled]:
         frame = jnp.nan_to_num(frames[i])
 
-        def at(z: Split) -> Scaled:
+        def at(node: Node) -> Scaled:
+            z = node.from_end
+
             # By symmetry the error is −shift − (−z), in which the cuts are exact.
             def log_density(step: Array) -> Array:
                 logs = law.log_at(-shift(step), Split(-z.origin, -z.offset), frame)
@@ -85,11 +63,11 @@ def _of_location(
             return f(lambda step: log_density(step) - log_x) * Scaled(log_x)
 
         cuts = ((marks - frame)[:, None] + shift(jnp.append(0.0, steps))).ravel()
-        bulk, ends = (law.centre - frame, law.scale), (borders[i] - frame, borders[i + 1] - frame)
-        return total.plus(_on_line(at, cuts, bulk, channels, tolerance, ends))
+        edges = piece_edges(borders[i] - frame, cuts, borders[i + 1] - frame)
+        bulk = law.centre - frame, law.scale
+        return i + 1, integrate_pieces(at, edges, bulk, channels=channels, tolerance=tolerance)
 
-    nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
-    return lax.fori_loop(0, (borders < jnp.inf).sum(), add, nothing)
+    return sum_pieces(part, 0, (borders < jnp.inf).sum(), (channels,))
 
 
 def _raw(
@@ -100,12 +78,12 @@ def _raw(
 
     if isinstance(family, AbstractJumping):
         cuts = jnp.hstack([jump for step in (0.0, *steps) for jump in family.jumps(theta + step)])
-        return _on_line(
-            lambda x: f(lambda step: family.log_density(x.value, theta + step)),
-            cuts,
+        return integrate_pieces(
+            lambda x: f(lambda step: family.log_density(x.from_end.value, theta + step)),
+            piece_edges(-np.inf, cuts, np.inf),
             (cuts.mean(), 1.0),
-            channels,
-            tolerance,
+            channels=channels,
+            tolerance=tolerance,
         )
 
     if isinstance(family, AbstractFamily):

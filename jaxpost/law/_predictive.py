@@ -5,12 +5,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, Normal
-from jaxpost.law._heavy_tails import blurred, halfway_points, integrate_line
-from jaxpost.numerics import Domain, Integrand, Scaled, Split, edge_guard, nonzero
+from jaxpost.law._heavy_tails import blurred, halfway_points
+from jaxpost.numerics import (
+    Domain,
+    Integrand,
+    Scaled,
+    Split,
+    edge_guard,
+    integrate_line,
+    nonzero,
+    sum_pieces,
+)
 from jaxpost.priors import AbstractScalarPrior, Measure
 
 ANY_THETA = 0.5
@@ -110,8 +120,7 @@ def sum_between(
         return family.total(f, statistic, within=domain[:2], **options)
 
     # Each piece ends at a cut or at a peak of the law, so that no peak lies unseen inside one.
-    def add_piece(state: tuple[Array, Scaled]) -> tuple[Array, Scaled]:
-        low, totals = state
+    def piece(low: Array) -> tuple[Array, Scaled]:
         ahead = jnp.where(peaks - _SHORTEST_PIECE * deviations - 32 * spacing > low, peaks, jnp.inf)
         stop = jnp.ceil(ahead.min()) if family.lattice else ahead.min()
         stop = jnp.minimum(stop, jnp.where(stops > low, stops, jnp.inf).min())
@@ -122,23 +131,17 @@ def sum_between(
         is_bounded = (high < jnp.inf) & ((low > whole.low) | family.lattice)
         depth = _DEPTH_ON_LATTICE if family.lattice else _DEPTH_ON_LINE
         stretch = (cuts <= low).sum()
-        piece = total(
+        found = total(
             functools.partial(summand, stretch),
             Domain(low, high, guess, scale),
             tolerance=tolerance,
             channels=channels,
             valley=jnp.where(is_bounded, jnp.inf, depth),
         )
-        is_here = jnp.arange(2) == stretch % 2
-        top = lax.stop_gradient(
-            jnp.maximum(totals.log, jnp.where(is_here, piece[0].live_log, -jnp.inf))
-        )
-        added = jnp.where(is_here, piece[:, None].relative_to(top), 0.0)
-        return stop, Scaled(top, totals.relative_to(top) + added)
+        return stop, Scaled(found.log, found.factor[:, None]).where(np.arange(2) == stretch % 2)
 
-    start = jnp.asarray(whole.low, float), Scaled(jnp.full(2, -jnp.inf), jnp.zeros((channels, 2)))
     end = lax.stop_gradient(whole.high + spacing)
-    totals = lax.while_loop(lambda state: state[0] < end, add_piece, start)[1]
+    totals = sum_pieces(piece, jnp.asarray(whole.low, float), end, (channels, 2))
     if weigh is None:
         return totals[0]
     bound, error, _ = totals.to_float().sum(axis=1)

@@ -1,13 +1,13 @@
-"""Stable special functions, peak finding and quadrature. Nothing here knows any statistics."""
+"""Special functions, quadrature, roots and maxima. Nothing here knows any statistics."""
 
 from jaxpost.numerics._features import are_too_many, find_features
 from jaxpost.numerics._fixed import GAUSS, TANH_SINH, FixedRule
-from jaxpost.numerics._integrate import Domain, Integrand, integrate, integrate_positive
-from jaxpost.numerics._interval import Node, integrate_interval
+from jaxpost.numerics._integrate import Bounded, Domain, Integrand, integrate
 from jaxpost.numerics._matrix import invert
 from jaxpost.numerics._maximum import Peak, maximise
 from jaxpost.numerics._nearby import evaluate_at_gap, evaluate_near, sees_gaps
-from jaxpost.numerics._peak import concave_ceiling
+from jaxpost.numerics._peak_search import concave_ceiling
+from jaxpost.numerics._pieces import integrate_pieces, piece_edges, sum_pieces
 from jaxpost.numerics._roots import ROW, Bracket, as_root, bisect, find_root, polished
 from jaxpost.numerics._scaled import Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope
@@ -26,6 +26,12 @@ from jaxpost.numerics._special import (
     pascal_triangle,
     power_of_two_below,
 )
+from jaxpost.numerics._substitutions import (
+    Node,
+    integrate_interval,
+    integrate_line,
+    integrate_positive,
+)
 from jaxpost.numerics._tails import lower_tail_fraction, upper_tail_fraction
 
 __all__ = [
@@ -33,6 +39,7 @@ __all__ = [
     "NEAR",
     "ROW",
     "TANH_SINH",
+    "Bounded",
     "Bracket",
     "Domain",
     "FixedRule",
@@ -55,6 +62,8 @@ __all__ = [
     "gamma_density",
     "integrate",
     "integrate_interval",
+    "integrate_line",
+    "integrate_pieces",
     "integrate_positive",
     "invert",
     "log",
@@ -67,11 +76,13 @@ __all__ = [
     "minus_product",
     "nonzero",
     "pascal_triangle",
+    "piece_edges",
     "polished",
     "power_of_two_below",
     "reversible",
     "sees_gaps",
     "slope",
+    "sum_pieces",
     "upper_tail_fraction",
     "vanishing_power",
 ]

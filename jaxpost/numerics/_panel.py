@@ -21,6 +21,11 @@ class Rule(NamedTuple):
     weights: Array
     tail: Array
 
+    def error(self, values: Array) -> Array:
+        """The largest of the last terms in the expansion of these values."""
+        # XLA would give a matrix product to a library, whose calls cost more than these sums.
+        return functools.reduce(jnp.maximum, (jnp.abs((row * values).sum()) for row in self.tail))
+
 
 def _lobatto(points: float) -> Rule:
     """The rule for `points` equally spaced points, from the recurrence of Gram's polynomials."""

@@ -2,18 +2,20 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax, random
+from jax import random
 
-from jaxpost.engine import Array
+from jaxpost.engine import Array, compiled
 from jaxpost.kernels import AbstractLikelihood
-from jaxpost.numerics import Domain, Node, Scaled, Split, bisect, integrate_interval
+from jaxpost.numerics import Bounded, Node, Scaled, Split, bisect, integrate_pieces, piece_edges
 from jaxpost.priors._base import Window
 from jaxpost.priors._measure import AbstractSlab
+
+_MODE_ROUNDING = 1e-12  # Far more than the relative error of a likelihood's mode.
 
 
 class AbstractShape(eqx.Module):
@@ -48,39 +50,49 @@ class AbstractShape(eqx.Module):
 def _integrate(
     shape: AbstractShape,
     edges: Array,
-    weight: Callable[[Node], Scaled],
+    integrand: Callable[[Node], Scaled | Bounded],
     centre_and_width: tuple[Array, Array],
-    channels: int = 1,
-    log_remainder: Callable[[Array, Array], Array] | None = None,
     rounding: Array = 0.0,
+    **options: Any,
 ) -> Scaled:
-    """The integral of shape · weight, piece by piece. The last edge may be repeated."""
+    options |= {"tolerance": shape.tolerance + rounding, "exact_decays": shape.exact_decays()}
+    return integrate_pieces(integrand, edges, centre_and_width, **options)
 
+
+# A program often holds several windows on one prior. As `compiled` functions, these two are traced
+# only once for all of them.
+@compiled
+def _log_area(shape: AbstractShape, edges: Array) -> Array:
     def integrand(node: Node) -> Scaled:
-        log, factor = (weighted := weight(node)).log + shape(node).to_log(), weighted.factor
-        return Scaled(log, jnp.broadcast_to(factor, (channels, len(log))))
+        return Scaled(shape(node).to_log(), jnp.ones((1, *node.point.offset.shape)))
 
-    def add_piece(i: Array, total: Scaled) -> Scaled:
-        piece = integrate_interval(
-            integrand,
-            Domain(edges[i], edges[i + 1], *lax.stop_gradient(centre_and_width)),
-            tolerance=shape.tolerance + rounding,
-            channels=channels,
-            exact_decays=shape.exact_decays(),
-            log_remainder=log_remainder,
-        )
-        return total.plus(piece)
-
-    nothing = Scaled(jnp.array(-jnp.inf), jnp.zeros(channels))
-    return lax.fori_loop(0, (edges < edges[-1]).sum(), add_piece, nothing)
+    area = _integrate(shape, edges, integrand, shape.centre_and_width())
+    return jnp.where(jnp.isinf(area.log), area.log, area.log + jnp.log(area.factor[0]))
 
 
-def _area(shape: AbstractShape, edges: Array) -> Array:
-    """Its log."""
-    area = _integrate(
-        shape, edges, lambda node: Scaled(0.0, jnp.ones((1, 1))), shape.centre_and_width()
-    )
-    return jnp.where(jnp.isinf(area.log), area.log, area[0].to_log())
+@compiled
+def _moments(slab: "IntegratedSlab", likelihood: AbstractLikelihood, *, count: int) -> Scaled:
+    """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`."""
+
+    def moments(kernel: AbstractLikelihood) -> Scaled:
+        mode, width = kernel.mode_and_width()
+
+        def integrand(node: Node) -> Scaled | Bounded:
+            theta, log_ratio = node.point, kernel.ratio(node.point).to_log()
+            powers = jnp.stack([theta.minus(kernel.pivot) ** i for i in range(count)])
+            terms = Scaled(log_ratio + slab.shape(node).to_log(), powers)
+            if not kernel.is_unimodal:
+                return terms
+            # Past its mode the likelihood only falls, and the shape has no more than its area left.
+            gap, slack = theta.minus(mode), _MODE_ROUNDING * jnp.abs(theta.value)
+            return Bounded(terms, log_ratio + slab.log_area, jnp.sign(gap) * (abs(gap) > slack))
+
+        options = {"channels": count, "may_diverge": not kernel.is_unimodal}
+        rounding = kernel.rounding()
+        return _integrate(slab.shape, slab.edges, integrand, (mode, width), rounding, **options)
+
+    size = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(likelihood)))
+    return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))
 
 
 class IntegratedSlab(AbstractSlab):
@@ -96,10 +108,8 @@ class IntegratedSlab(AbstractSlab):
         # Each piece needs a finite end, and its points are only as fine as their distance from it.
         cuts = jnp.append(jnp.where(low < -1e3, 0.0, jnp.nan), shape.cuts(window))
         is_too_rough = (cuts == jnp.inf).any()
-        cuts = jnp.sort(jnp.where((cuts > low) & (cuts < high), cuts, high))
-        cuts = jnp.sort(jnp.where(cuts == jnp.append(cuts[1:], high), high, cuts))
-        self.shape, self.edges = shape, jnp.hstack([low, cuts, high])
-        self.log_area = _area(shape, self.edges) + jnp.where(is_too_rough, jnp.nan, 0.0)
+        self.shape, self.edges = shape, piece_edges(low, cuts, high)
+        self.log_area = _log_area(shape, self.edges) + jnp.where(is_too_rough, jnp.nan, 0.0)
 
     @property
     def log_scale(self) -> Array:
@@ -118,7 +128,7 @@ class IntegratedSlab(AbstractSlab):
         log_share = -random.exponential(key)
 
         def is_past(theta: Array) -> Array:
-            area = _area(self.shape, jnp.minimum(self.edges, theta))
+            area = _log_area(self.shape, jnp.minimum(self.edges, theta))
             return area - self.log_area >= log_share
 
         return bisect(is_past, self.edges[0], self.edges[-1])[1]
@@ -131,31 +141,11 @@ class IntegratedSlab(AbstractSlab):
         inside = (theta.minus(self.edges[0]) >= 0) & (theta.minus(self.edges[-1]) <= 0)
         return value.where(inside & (self.log_area != -jnp.inf))
 
-    def _moments(self, likelihood: AbstractLikelihood, count: int) -> Scaled:
-        """The integrals of (θ − pivot)^i · likelihood ratio · shape for i < `count`."""
-
-        def moments(kernel: AbstractLikelihood) -> Scaled:
-            mode, width = kernel.mode_and_width()
-
-            def weight(node: Node) -> Scaled:
-                powers = jnp.stack([node.point.minus(kernel.pivot) ** i for i in range(count)])
-                return Scaled(kernel.ratio(node.point).to_log(), powers)
-
-            def log_remainder(low: Array, high: Array) -> Array:
-                highest = kernel.ratio(Split(jnp.clip(mode, low, high))).log
-                return jnp.where((low <= mode) & (mode <= high), jnp.inf, highest + self.log_area)
-
-            bound, rounding = log_remainder if kernel.is_unimodal else None, kernel.rounding()
-            return _integrate(self.shape, self.edges, weight, (mode, width), count, bound, rounding)
-
-        size = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(likelihood)))
-        return jax.vmap(moments)(jax.tree.map(lambda x: jnp.broadcast_to(x, size), likelihood))
-
     def log_marginal(self, likelihood: AbstractLikelihood) -> Array:
-        moments = self._moments(likelihood, 1)
+        moments = _moments(self, likelihood, count=1)
         log_marginal = moments.log + jnp.log(moments.factor[:, 0]) - self.log_scale
         return jnp.where(self.log_scale == jnp.inf, jnp.nan, log_marginal)
 
     def shift(self, likelihood: AbstractLikelihood) -> tuple[Array, Array]:
-        area, first, second = self._moments(likelihood, 3).factor.T
+        area, first, second = _moments(self, likelihood, count=3).factor.T
         return first / area, jnp.sqrt(second / area)

@@ -5,7 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxpost.numerics import Domain, Scaled, integrate, integrate_interval
+from jaxpost.numerics import (
+    Domain,
+    Scaled,
+    integrate,
+    integrate_interval,
+    integrate_line,
+    integrate_pieces,
+    piece_edges,
+)
 
 INF = np.inf
 
@@ -84,3 +92,29 @@ def test_hard_integrals(name):
     _, low, high, exact = HARD[name]
     got = hard_integral(list(HARD).index(name), float(low), float(high))
     np.testing.assert_allclose(got, exact, rtol=5e-12)
+
+
+def test_heavy_tails_on_the_line():
+    def cauchy(u):
+        return terms(-jnp.log1p(u.value**2))
+
+    found = integrate_line(cauchy, Domain(-INF, INF, 3.0, 1.0), tolerance=3e-13)
+    assert found[0].to_float() == pytest.approx(math.pi, rel=1e-13)
+
+
+def test_pieces_with_a_moving_pole_and_an_integrand_that_is_traced_once():
+    traces = []
+
+    def area(pole):
+        def f(node):
+            traces.append(node)
+            return terms(-jnp.log(jnp.abs(node.from_end.minus(pole))) / 2)
+
+        # Of the two equal cuts, the last moves. The others are outside or NaN.
+        cuts = jnp.stack([2.0, jax.lax.stop_gradient(pole), np.nan, pole, -1.0])
+        edges = piece_edges(0.0, cuts, 1.0)
+        return integrate_pieces(f, edges, (0.5, 1.0), tolerance=3e-13)[0].to_float()
+
+    found = jax.jit(lambda pole: jax.jvp(area, (pole,), (1.0,)))(0.36)
+    np.testing.assert_allclose(found, [2 * (0.6 + 0.8), 1 / 0.6 - 1 / 0.8], rtol=1e-11)
+    assert len(traces) == 1
