@@ -51,6 +51,9 @@ def on_host() -> Iterator[None]:
         core.eval_context(),
         jax.default_device(_host_device()),
         jax.enable_x64(True),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+        jax.debug_nans(False),
         jax.numpy_rank_promotion("allow"),
         np.errstate(all="ignore"),  # NaN is how a method declines, and ±∞ are logs like others.
     ):

@@ -5,16 +5,17 @@ the engine's loops. On a CPU, a caller's compiled program calls back into the th
 costs no speed, and a method that no cell needs is never compiled.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from jaxpost.engine._arrays import is_traced, namespace
 from jaxpost.engine._batch import Batch
+from jaxpost.engine._callback import call_back
 from jaxpost.engine._cascade import is_counting
 from jaxpost.engine._devices import on_cpu, on_host
 from jaxpost.engine._loops import empty
@@ -43,21 +44,11 @@ def _by_threads(job: Job, batch: Batch, out: Any) -> Any:
         return job(batch.on_host(), out)
 
 
-def _by_callback(job: Job, batch: Batch, results: Any) -> Any:
-    def callback(_: Any, buffers: Any, batch: Batch) -> None:
-        out = jax.tree.map(np.asarray, buffers)
-        found = _by_threads(job, batch, out)
-        jax.tree.map(lambda room, x: x is room or np.copyto(room, x), out, found)
-
-    shapes = jax.eval_shape(lambda: _room(jnp, batch, results))
-    return buffer_callback(callback, shapes)(batch)
-
-
 @compiled
 def _by_program(batch: Batch, *, job: Job, results: tuple[Any, Any], counts: bool) -> Any:
     del counts  # It is only a key: a program that counts its methods is another program.
     batch = batch.checked()
-    return _shaped(batch, job(batch, _room(jnp, batch, results[1].unflatten(results[0]))))
+    return job(batch, _room(jnp, batch, results[1].unflatten(results[0])))
 
 
 def run(job: Job, batch: Batch, results: Any, is_closed_form: bool = False) -> Any:
@@ -81,15 +72,17 @@ def run(job: Job, batch: Batch, results: Any, is_closed_form: bool = False) -> A
         is_small = namespace(batch) is np and batch.size * batch.length < _LEAST_ACCELERATED_CELLS
         if on_cpu() or is_small:
             return _shaped(batch, _by_threads(job, batch, _room(np, batch, results)))
-        return by_program(batch)
+        return _shaped(batch, by_program(batch))
 
     # Left to JAX, `vmap` would multiply the working set of every block by its own length. Here it
     # becomes one more axis of the batch.
     @jax.custom_batching.custom_vmap
     def call(batch: Batch) -> Any:
-        if on_cpu() and not is_closed_form and not is_inside_program():
-            return _shaped(batch, _by_callback(job, batch, results))
-        return by_program(batch)
+        if is_closed_form or is_inside_program() or not on_cpu():
+            return _shaped(batch, by_program(batch))
+        shapes = jax.tree.map(lambda x: x.update(shape=(batch.size, *x.shape)), results)
+        by_threads = functools.partial(_by_threads, job)
+        return _shaped(batch, call_back(by_threads, by_program, batch, shapes))
 
     @call.def_vmap
     def rule(length: int, batched: list[Any], batch: Batch) -> tuple[Any, Any]:

@@ -74,9 +74,8 @@ class Program:
                 def traceable(*arrays: Any) -> Any:
                     return function(*arrays)
 
-                with jax.disable_jit(False):
-                    traced = jax.jit(traceable).trace(*arrays)
-                    self._executable = traced.lower().compile(options)
+                traced = jax.jit(traceable).trace(*arrays)
+                self._executable = traced.lower().compile(options)
                 self.equations = count_equations(traced.jaxpr)
                 programs.trim()
             return self._executable
@@ -141,7 +140,7 @@ def compiled(function: Function, *, is_tuned: bool = False) -> Function:
                 options = _TUNED if is_tuned else _QUICK
                 result = run(static, jax.tree.map(np.asarray, arrays), "host", options)
                 return jax.tree.map(np.asarray, result)
-        with core.eval_context():
+        with core.eval_context(), jax.disable_jit(False):
             arrays = jax.device_put(arrays)
             places = tuple(x.sharding for x in jax.tree.leaves(arrays))
             return run(static, arrays, (jax.default_device.value, places), {})

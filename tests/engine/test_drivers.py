@@ -81,6 +81,25 @@ def test_calls_inside_a_callers_loops_and_branches(rng):
 
 
 @pytest.mark.jax_internals
+def test_an_exported_program_stands_by_itself(rng):
+    def value(theta1):
+        return jp.log_psi(families.Poisson(), priors.Gamma(1, 1), 1.0, theta1, 1)
+
+    exported = jax.export.export(jax.jit(value))(2.0)
+    # Σ_k Poisson(k; 2) · Gamma(1; k + 1, 2) = 2 e^−4 Σ 4^k / k!²
+    assert_accurate(exported.call(2.0), np.log(2 * np.i0(4)) - 4)
+
+
+@pytest.mark.parametrize("setting", [jax.disable_jit, jax.debug_nans])
+@pytest.mark.jax_internals
+def test_a_callers_debugging_does_not_reach_inside(setting):
+    arguments = np.array([0.2, 0.5, 0.85]), np.ones(3), np.array([0.4, 1.0]), 700
+    expected = curves(*arguments)
+    with setting(True):
+        np.testing.assert_array_equal(jax.jit(curves, static_argnums=3)(*arguments), expected)
+
+
+@pytest.mark.jax_internals
 def test_an_accelerator_keeps_a_call_in_one_program(rng, request):
     batch = problems(rng, 300)
     batch[0][0], batch[2][0] = [0.01, 0.5, 0.99], 1.0  # Only the last method takes a θ1 at an edge.
