@@ -1,11 +1,12 @@
 """Events in unit time."""
 
-from typing import ClassVar
+import functools
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import lax, random
 
-from jaxpost.engine import Array
+from jaxpost.engine import Array, compiled, stop_gradient
 from jaxpost.families._base import AbstractCountFamily, Linear, Stages
 from jaxpost.families._model import Space, root_gap
 from jaxpost.kernels import AbstractLikelihood, GammaKernel
@@ -17,23 +18,35 @@ _DEVIATIONS = 10.0  # A Gamma variable lies this far above its mean with a chanc
 
 
 def poisson_draws(key: Array, mean: Array, shape: tuple[int, ...]) -> Array:
-    """Poisson counts of any mean, as the events of a unit process up to the time `mean`.
+    """Poisson counts of any mean."""
+    return _events(
+        random.key_data(key), stop_gradient(mean), shape=shape, impl=random.key_impl(key)
+    )
+
+
+@functools.partial(compiled, is_tuned=True)
+def _events(key_data: Array, mean: Array, *, shape: tuple[int, ...], impl: Any) -> Array:
+    """The events of a unit Poisson process up to the time `mean`.
 
     Event m comes at a Gamma(m) time. So the events that are all but sure to come are passed over
     at once, until little time is left.
     """
+    key = random.wrap_key_data(key_data, impl=impl)
 
     def is_long(time: Array) -> Array:
         return (time > _LARGEST_DIRECT_MEAN) & (time < jnp.inf)
 
     def skip(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         step, count, time = state
-        events = jnp.where(is_long(time), jnp.floor(time - _DEVIATIONS * jnp.sqrt(time)), 0.0)
+        events = jnp.floor(time - _DEVIATIONS * jnp.sqrt(time))
         # Large numbers give other keys than those that `random.poisson` splits from this one.
-        wait = random.gamma(random.fold_in(key, 2**31 + step), jnp.maximum(events, 1.0))
-        return step + 1, count + events, jnp.maximum(time - jnp.where(events > 0, wait, 0.0), 0.0)
+        z = random.normal(random.fold_in(key, 2**31 + step), shape)
+        # Marsaglia and Tsang's proposal for Gamma(m), of which they would reject under 1e-4 here.
+        wait = (events - 1 / 3) * (1 + z / jnp.sqrt(9 * events - 3)) ** 3
+        events, wait = (jnp.where(is_long(time), x, 0.0) for x in (events, wait))
+        return step + 1, count + events, jnp.maximum(time - wait, 0.0)
 
-    start = 1, jnp.zeros(shape), jnp.zeros(shape) + lax.stop_gradient(mean)
+    start = 1, jnp.zeros(shape), jnp.zeros(shape) + mean
     _, count, time = lax.while_loop(lambda state: is_long(state[2]).any(), skip, start)
     return count + random.poisson(key, time)
 
