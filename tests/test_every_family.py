@@ -95,7 +95,7 @@ REGULAR = [kind for kind in SCALAR if kind not in CASES or CASES[kind].exponent 
 
 
 def for_each(chosen):
-    return pytest.mark.parametrize("subject", [pytest.param(Subject(x), id=x) for x in chosen])
+    return pytest.mark.parametrize("subject", [pytest.param(subject_of(x), id=x) for x in chosen])
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -109,7 +109,8 @@ class Subject:
     """A family, and brute-force answers about it. θ0 and θ1 are the first two atoms."""
 
     def __init__(self, kind):
-        self.kind, (arguments, self.law, x, self.exponent) = kind, CASES[kind]
+        self.kind, (arguments, law, x, self.exponent) = kind, CASES[kind]
+        self._law = functools.cache(law)  # SciPy takes a millisecond to make one.
         self.table, self.family = {"kind": kind, **arguments}, CLASSES[kind](**arguments)
         self.x, self.atoms = np.array(x, float), ATOMS
         if self.family.event_rank:
@@ -117,6 +118,9 @@ class Subject:
         self.prior, self.thetas = priors.Discrete(self.atoms, WEIGHTS), tuple(self.atoms[:2])
         self.problem = self.family, self.prior, *self.thetas
         self.is_count = hasattr(self.law(self.atoms[0]), "pmf")
+
+    def law(self, theta, *n):
+        return self._law(tuple(theta) if np.ndim(theta) else float(theta), *n)
 
     def log_density(self, u, theta, *n):
         law = self.law(theta, *n)
@@ -184,6 +188,9 @@ class Subject:
             return f(thetas) * DENSITY(thetas) * [*map(self.likelihood, thetas)]
 
         return sum(integrate.fixed_quad(integrand, *x, n=40)[0] for x in itertools.pairwise(cuts))
+
+
+subject_of = functools.cache(Subject)
 
 
 def check(function, *arguments, expected, rtol=1e-9, atol=0.0):
@@ -378,4 +385,4 @@ def test_the_other_families_are_refused(name):
     suited, call = REFUSALS[name]
     for kind in CLASSES.keys() - suited:
         with pytest.raises(ValueError, match=f"(?i){kind}|famil"):
-            call(Subject(kind))
+            call(subject_of(kind))

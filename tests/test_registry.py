@@ -114,6 +114,15 @@ def test_what_a_file_could_not_state_is_refused():
     assert isinstance(jp.files.describe("family", Squared(2)), Squared)
 
 
+def test_a_scan_in_python_takes_the_family_itself():
+    spec, point = figure_2_scan(family=define()(2)), {"low": 0.2, "truth": 0.5, "w": 1}
+    assert jp.problem_at(spec, point).family == spec["family"]
+    with pytest.raises(ValueError, match="alpha must be a number"):
+        jp.problem_at(figure_2_scan(family=define()([1, 2])), point)
+    with pytest.raises(ValueError, match=r"registered by families\.register"):
+        jp.problem_at(spec, point)
+
+
 def test_a_file_never_causes_an_import(tmp_path, monkeypatch):
     (tmp_path / "waits.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend(tmp_path)

@@ -10,13 +10,11 @@ import typer
 
 import jaxpost as jp
 from jaxpost._progress import progress_bar
-from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
+from jaxpost.cli._options import PICTURES, AsJson, Family, plot_option, save_picture, text
 
-Family: TypeAlias = Annotated[str, text("KIND", f"{FAMILIES}.")]
 Prior: TypeAlias = Annotated[
     str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")
 ]
-AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def estimate(
@@ -58,8 +56,7 @@ def risk(
     ] = "2000",
     seed: Annotated[int, typer.Option(metavar="NUMBER", min=0, max=2**53)] = 0,
     picture: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE", help="Draw risk against n in a PNG, SVG or PDF."),
+        Path | None, plot_option("Draw risk against n in a PNG, SVG or PDF.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

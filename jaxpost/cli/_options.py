@@ -18,9 +18,15 @@ def text(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
+def plot_option(help: str) -> Any:
+    return typer.Option("--plot", metavar="FILE", help=help)
+
+
 # The registry cannot be read here, since --help must not wait for JAX.
 FAMILIES = "A family, such as bernoulli, binomial:5 or normal:2. Any unknown name lists them all"
 
+Family: TypeAlias = Annotated[str, text("KIND", f"{FAMILIES}.")]
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 NMax: TypeAlias = Annotated[str | None, text("NUMBER", "The last n examined; 200 by default.")]
 Out: TypeAlias = Annotated[Path | None, text("FILE", "Save the certificate in a JSON file.")]
 Overwrite: TypeAlias = Annotated[

@@ -8,7 +8,7 @@ import typer
 
 import jaxpost as jp
 from jaxpost.cli._curve_report import CurveReport
-from jaxpost.cli._options import FAMILIES, PICTURES, NMax, save_picture, text
+from jaxpost.cli._options import FAMILIES, PICTURES, NMax, plot_option, save_picture, text
 
 
 def psi(
@@ -32,8 +32,7 @@ def psi(
     theta1: Annotated[str | None, text("NUMBER", "The value that the data come from.")] = None,
     n_max: NMax = None,
     picture: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE", help="Draw the curve in a PNG, SVG or PDF file."),
+        Path | None, plot_option("Draw the curve in a PNG, SVG or PDF file.")
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Draw log psi.")] = False,
     asymptote: Annotated[

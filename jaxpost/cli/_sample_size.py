@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import typer
 
 import jaxpost as jp
-from jaxpost.cli._options import FAMILIES, PICTURES, save_picture, text
+from jaxpost.cli._options import PICTURES, AsJson, Family, plot_option, save_picture, text
 
 _FORMS = "A point, as 0.2; a prior, as beta:1,1 or beta:1,1[0.2,1]; or a mixture, as 1*0.2+3*flat."
 UNREACHABLE = 1
 
 
 def sample_size(
-    family: Annotated[str, text("KIND", f"{FAMILIES}.")],
+    family: Family,
     hypothesis: Annotated[str, text("POINT|PRIOR", f"What evidence is sought for. {_FORMS}")],
     alternative: Annotated[str, text("POINT|PRIOR", "What it is held against.")],
     factor: Annotated[str, text("NUMBER", "The Bayes factor that is enough.")],
@@ -35,10 +35,9 @@ def sample_size(
         ),
     ] = None,
     picture: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE", help="Draw power against n in a PNG, SVG or PDF."),
+        Path | None, plot_option("Draw power against n in a PNG, SVG or PDF.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find how many observations give enough evidence. Exits with 1 if no number does."""
     given = {"hypothesis": hypothesis, "alternative": alternative, "truth": truth or hypothesis}

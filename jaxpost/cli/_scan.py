@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxpost as jp
-from jaxpost.cli._options import INTERRUPTED, PICTURES, save_picture, text
+from jaxpost.cli._options import INTERRUPTED, PICTURES, plot_option, save_picture, text
 
 _BAR = 40  # The characters in the histogram's longest bar.
 
@@ -33,10 +33,7 @@ def scan(
     scheduler: Annotated[str | None, text("ADDRESS", "Compute on this Dask cluster.")] = None,
     shard: Annotated[str | None, text("I/N", "Compute only every Nth chunk, from chunk I.")] = None,
     chunk_size: Annotated[str | None, text("POINTS", "About how many go in each file.")] = None,
-    picture: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE", help="Map a column over the first two axes."),
-    ] = None,
+    picture: Annotated[Path | None, plot_option("Map a column over the first two axes.")] = None,
     plot_column: Annotated[str | None, text("COLUMN", "By default, the one that ranks.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate the time and the disk use; write nothing.")

@@ -21,6 +21,7 @@ from jaxpost.files import (
     family_of,
     fold_name,
     intended,
+    is_number,
     number,
     parse_problem,
 )
@@ -139,16 +140,8 @@ def _substitute(value: Any, values: Mapping[str, Array]) -> Any:
     return values[value] if isinstance(value, str) else value
 
 
-def _is_number(text: str) -> bool:
-    try:
-        number("", text)
-    except ValueError:
-        return False
-    return True
-
-
 def _axis_name(name: Any) -> str:
-    if not isinstance(name, str) or not name.strip() or _is_number(name):
+    if not isinstance(name, str) or not name.strip() or is_number(name.strip()):
         raise ValueError(f"an axis must have a name that is not a number, but one is {name!r}")
     if name in ("family", "prior", "columns", "where", "best", "by"):
         raise ValueError(f"{name} is among the axes; in TOML, put it above the line [axes]")
@@ -159,16 +152,16 @@ def _template(table: Table, axes: dict[str, Axis]) -> Table:
     def read(name: str, value: Any) -> str | Fraction | float:
         if isinstance(value, float):
             return intended(float(value))
-        if isinstance(value, str) and not _is_number(value):
+        if isinstance(value, str) and not is_number(value.strip()):
             text = value if value in axes else value.strip()
             if text in axes or _NAME.fullmatch(text):
                 check_name(text, f"axis for {name},", axes)
                 return text
         return number(name, value)
 
+    if isinstance(table.get("family"), AbstractModel):
+        table = table | {"family": describe("family", table["family"])}
     problem = parse_problem(table, read, _OWN_KEYS)
-    if not isinstance(problem["family"], dict):
-        problem["family"] = describe("family", problem["family"])
     family = problem["family"]
     kinds = [kind for kind, x in registry.items() if issubclass(x, AbstractFamily)]
     if not isinstance(family, dict) or family["kind"] not in kinds:

@@ -10,8 +10,10 @@ import pytest
 import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost.files import build_problem, intended, simplest_between
+from jaxpost.searching._ascent import Ascent
 from jaxpost.searching._constraints import constrain
 from jaxpost.searching._objectives import LOG_CONCAVITY, MODES, REBOUND
+from jaxpost.searching._population import Effort
 from jaxpost.searching._rounding import Rounding
 from jaxpost.searching._space import SearchSpace
 from jaxpost.searching._start import Start, points_near
@@ -156,3 +158,10 @@ def test_impossible_constraints_are_refused_before_any_work(given, message, comp
     with pytest.raises(ValueError, match=message):
         jp.search(**given)
     assert not compilations
+
+
+def test_an_accelerator_takes_a_round_as_one_large_tile(monkeypatch):
+    ascent = Ascent(space_of(), MODES, None, 201)
+    assert Effort.of(ascent) == (60, 4, 32)
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    assert Effort.of(ascent) == (60, 1, 2048)
