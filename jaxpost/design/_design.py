@@ -1,28 +1,32 @@
-"""Two rival hypotheses, a truth, and the Bayes factor that counts as enough evidence."""
+"""A design: two rival hypotheses, a truth, and the Bayes factor that counts as enough evidence.
 
-import dataclasses
-from collections.abc import Iterator
+The rivals have even prior odds here, so the log odds of the hypothesis are the log Bayes factor.
+The *critical region* is the set of data whose Bayes factor is at least the design's factor.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost.engine import (
+    AbstractParameters,
     Array,
     ArrayLike,
     Requirement,
     as_real,
-    broadcast_batch_shapes,
-    cellwise,
     positive,
     with_real_leaves,
 )
+from jaxpost.families import AbstractFamily
+from jaxpost.law._enumeration import EnumeratedLaw
 from jaxpost.law._experiment import (
     Case,
     Experiment,
+    PointOrPrior,
     as_family,
     point_or_prior,
     point_or_prior_requirements,
@@ -32,86 +36,49 @@ from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._predictive import as_measure
 
 MOST_CUTS = 16
-_ROUNDING = 1e-15  # Of the log of a ratio of densities.
+"""Room for the ends of a critical region. Against a point it has at most two."""
+
+_ROUNDING = 1e-15  # Of the log of a ratio of densities: a few units in the last place.
 _REMOTE = 30.0  # A density this far below its top, in logs, says nothing of how flat the ratio is.
+# The ratio of the priors is read around each density, in its widths, and across the whole range.
 _SPREADS, _EVEN = (-3.0, -1.0, 0.0, 1.0, 3.0), np.linspace(0, 1, 65)
 
 
 class OperatingCharacteristics(NamedTuple):
-    """What a design gives at one n."""
+    """What a design gives at one n. For counts, the probability is a saw-tooth in n."""
 
     probability: Array
-    fringe: Array
-    """The chance of the counts that just fail to be enough."""
-    floor: Array
-    """The probability without the counts that are only just enough, which a tooth may lose."""
+    """That the data lie in the critical region."""
+    upper_envelope: Array
+    """With the counts that lie just outside the region. The teeth stay below this curve."""
+    lower_envelope: Array
+    """Without the counts that lie only just inside the region. The teeth stay above this curve."""
     starts_enough: Array
+    """1 if the least value of the statistic is in the region, and otherwise 0."""
     cuts: Array
-    """Along a last axis, where the evidence starts or stops being enough; padded with ∞."""
+    """Along a last axis, where the statistic enters or leaves the region, padded with ∞."""
+
+    @staticmethod
+    def of(values: Array) -> "OperatingCharacteristics":
+        """From the values of `by_enumeration` or `by_crossings`, which lie along a last axis."""
+        return OperatingCharacteristics(*(values[..., i] for i in range(4)), values[..., 4:])
 
 
-def _extreme(case: Case, _: int = 0) -> Array:
-    """1 if the factor is the top of the ratio of the rivals' densities, −1 if its bottom, else 0.
-
-    A Bayes factor is a mean of that ratio, so it comes within rounding of either but is no tie.
-    """
-    experiment = case.experiment
-    assert isinstance(experiment.hypothesis, Rival)
-    family, priors = experiment.family, (experiment.hypothesis.point_or_prior, experiment.prior)
-    rivals = [as_measure(family, prior) for prior in lax.stop_gradient(priors)]
-    atoms = jnp.hstack([x.atoms for x in rivals])
-    marks = jnp.sort(
-        jnp.hstack([*(x.landmarks(_SPREADS) for x in rivals), family.space.spread(_EVEN)])
-    )
-    thetas = jnp.append(atoms, (marks[1:] + marks[:-1]) / 2)
-    first, second = (jax.vmap(x.target)(thetas) for x in rivals)
-    ratios = (first.prior / second.prior).to_log()
-    ratios = jnp.where(
-        first.is_atom == second.is_atom, ratios, jnp.where(first.is_atom, jnp.inf, -jnp.inf)
-    )
-    gaps = jnp.where(
-        family.space.interior.contains(thetas), ratios - jnp.log(case.argument), jnp.nan
-    )
-    # A factor well inside the range of a nearly flat ratio is near both its ends, yet neither.
-    top, bottom = jnp.nanmax(gaps), jnp.nanmin(gaps)
-    heights = jnp.where(
-        jnp.isnan(gaps), -jnp.inf, jnp.maximum(first.prior.to_log(), second.prior.to_log())
-    )
-    is_held = first.is_atom | second.is_atom | (heights > heights.max() - _REMOTE)
-    held = jnp.where(is_held, gaps, jnp.nan)
-    span = jnp.nanmax(held) - jnp.nanmin(held)
-    tolerance = jnp.fmin(experiment.accuracy, span / 1000 - _ROUNDING)
-    is_top, is_bottom = jnp.abs(top) < tolerance, jnp.abs(bottom) < tolerance
-    # Data can rule out an atom on an end outright, and then the ratio is reached.
-    return (1.0 * is_top - is_bottom) * family.space.interior.contains(atoms).all()
+VALUES = 4 + MOST_CUTS
+"""How many numbers the operating characteristics of one design are."""
 
 
-def _characteristics(case: Case, order: int) -> Array:
-    law, threshold = LogOddsLaw.of(case, ties=1.0), jnp.log(case.argument)
-    extreme = lax.stop_gradient(_extreme(case))
-    threshold = jnp.where(extreme == 0, threshold, extreme * jnp.inf)
-
-    def fields(law: LogOddsLaw) -> tuple[Array, Array]:
-        found, crossings = law.cross(law.tabulate(), threshold)
-        chance = jnp.minimum(law.chances(crossings, threshold, order).to_float()[1], 1.0)
-        chance = jnp.where(case.n > 0, chance, case.argument <= 1)
-        outer, inner = law.fringes(found, crossings)
-        cuts = law.family.uncentred(crossings.cuts[:MOST_CUTS])
-        values = jnp.hstack([chance, outer, chance - inner, crossings.starts_above, cuts])
-        is_doubtful = law.is_doubtful(found, crossings.cuts, threshold)
-        return jnp.where(found.failed, jnp.nan, values), is_doubtful
-
-    values, is_sure = law.confirmed(fields, 4 + MOST_CUTS)
-    return values.at[0].add(law.guard) * jnp.where(is_sure[0], 1.0, jnp.nan)
-
-
-class Design(eqx.Module):
+class Design(AbstractParameters):
     experiment: Experiment
     factor: Array
 
     @staticmethod
     def of(
-        family: Any, hypothesis: Any, alternative: Any, truth: Any, factor: ArrayLike
+        family: AbstractFamily,
+        hypothesis: PointOrPrior,
+        alternative: PointOrPrior,
+        truth: PointOrPrior,
+        factor: ArrayLike,
     ) -> "Design":
         experiment = Experiment(
             as_family(family),
@@ -122,23 +89,9 @@ class Design(eqx.Module):
         return with_real_leaves(Design(experiment, as_real("factor", factor)))
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return broadcast_batch_shapes(self)
-
-    @property
-    def priors(self) -> tuple[Any, Any, Any]:
-        """The hypothesis, the alternative and the truth."""
-        experiment = self.experiment
-        assert isinstance(experiment.hypothesis, Rival)
-        return experiment.hypothesis.point_or_prior, experiment.prior, experiment.truth
-
-    @property
-    def eased_factor(self) -> Array:
-        """Just so far below the factor that a tie is above it in the tuned kernel.
-
-        Its rows are exponentials of numbers near 700, so they are good to about 1e-12 at best.
-        """
-        return self.factor * (1 - self.experiment.accuracy / 5)
+    def priors(self) -> tuple[Any, ...]:
+        """The hypothesis, the alternative and the truth, each a point or a prior."""
+        return self.experiment.priors
 
     def requirements(self) -> Iterator[Requirement]:
         family = self.experiment.family
@@ -147,13 +100,87 @@ class Design(eqx.Module):
             yield from point_or_prior_requirements(name, family, prior)
         yield positive("factor", self.factor)
 
-    def is_out_of_reach(self) -> Array:
-        """Whether the factor is one that the Bayes factor only tends to, from below."""
-        rivals = dataclasses.replace(self.experiment, truth=np.zeros(()))
-        return cellwise(_extreme)(Case(rivals, np.zeros(()), self.factor)) > 0
+    def case(self, n: Array) -> Case:
+        return Case(self.experiment, n, self.factor)
 
-    def characteristics(self, n: Array) -> OperatingCharacteristics:
-        """By the general method, for n that broadcast against the designs."""
-        values = cellwise(_characteristics, (4 + MOST_CUTS,))(Case(self.experiment, n, self.factor))
-        probability, fringe, floor, starts_enough = (values[..., i] for i in range(4))
-        return OperatingCharacteristics(probability, fringe, floor, starts_enough, values[..., 4:])
+
+def inside_region(is_enough: Array, evidence: Callable[[Array], Array], last: Array) -> Array:
+    """For (counts, designs), which counts up to the `last` have enough evidence on both sides.
+
+    An end of the range has one neighbour only. It is exposed if the `evidence` falls towards it,
+    because that is where a new cut appears as n grows.
+    """
+    first, second, last_but_one, final = evidence(jnp.stack([0, 1, last - 1, last]))
+    k, padded = jnp.arange(len(is_enough))[:, None], jnp.pad(is_enough, ((1, 1), (0, 0)))
+    below = jnp.where(k == 0, ~(first < second), padded[:-2])
+    return below & jnp.where(k == last, ~(final < last_but_one), padded[2:])
+
+
+def by_enumeration(case: Case, _: int) -> Array:
+    """The operating characteristics, with only the cuts among counts that the truth can give."""
+    law, threshold = LogOddsLaw.of(case, ties=1.0), jnp.log(case.argument)
+    table = EnumeratedLaw.of(law)
+    is_enough, chance = table.is_above(threshold)[0], table.tails(threshold)[1]
+    padded, last = jnp.pad(is_enough, 1), table.count - 1
+    is_inside = inside_region(is_enough[:, None], lambda k: table.log_odds[k, None], last)[:, 0]
+    upper = jnp.where(is_enough | padded[:-2] | padded[2:], table.probabilities, 0.0).sum()
+    lower = jnp.where(is_enough & is_inside, table.probabilities, 0.0).sum()
+
+    def next_cut(after: Array, _: None) -> tuple[Array, Array]:
+        return (jnp.where(places > after, places, jnp.inf).min(),) * 2
+
+    index = np.arange(1, len(is_enough))
+    places = jnp.where((is_enough[1:] != is_enough[:-1]) & (index <= last), index, jnp.inf)
+    cuts = table.first + lax.scan(next_cut, jnp.zeros(()), length=MOST_CUTS)[1]
+    chance = jnp.where(case.n > 0, chance, case.argument <= 1) + law.guard
+    return jnp.hstack([chance, upper, lower, is_enough[0], cuts])
+
+
+def _threshold(case: Case) -> Array:
+    """The log of the factor; but ±∞ if it is the top or the bottom of the ratio of the two priors.
+
+    A Bayes factor is a mean of that ratio, so it comes within rounding of either but is no tie.
+    """
+    experiment, threshold = lax.stop_gradient(case.experiment), jnp.log(case.argument)
+    family, interior = experiment.family, experiment.family.space.interior
+    rivals = [as_measure(family, prior) for prior in experiment.priors[:2]]
+    atoms = jnp.hstack([x.atoms for x in rivals])
+    marks = jnp.sort(
+        jnp.hstack([*(x.landmarks(_SPREADS) for x in rivals), family.space.spread(_EVEN)])
+    )
+    thetas = jnp.append(atoms, (marks[1:] + marks[:-1]) / 2)
+    first, second = (jax.vmap(x.target)(thetas) for x in rivals)
+    ratios = (first.prior / second.prior).to_log()
+    ratios = jnp.where(
+        first.is_atom == second.is_atom, ratios, jnp.where(first.is_atom, jnp.inf, -jnp.inf)
+    )
+    gaps = jnp.where(interior.contains(thetas), ratios - lax.stop_gradient(threshold), jnp.nan)
+    # A factor well inside the range of a nearly flat ratio is near both its ends, yet is neither.
+    heights = jnp.where(
+        jnp.isnan(gaps), -jnp.inf, jnp.maximum(first.prior.to_log(), second.prior.to_log())
+    )
+    is_held = first.is_atom | second.is_atom | (heights > heights.max() - _REMOTE)
+    held = jnp.where(is_held, gaps, jnp.nan)
+    span = jnp.nanmax(held) - jnp.nanmin(held)
+    tolerance = jnp.fmin(experiment.accuracy, span / 1000 - _ROUNDING)
+    side = 1.0 * (abs(jnp.nanmax(gaps)) < tolerance) - (abs(jnp.nanmin(gaps)) < tolerance)
+    # Data can rule out an atom on an end of the range outright, and then the ratio is reached.
+    return jnp.where((side != 0) & interior.contains(atoms).all(), side * jnp.inf, threshold)
+
+
+def by_crossings(case: Case, order: int) -> Array:
+    """The operating characteristics by the general method."""
+    law, threshold = LogOddsLaw.of(case, ties=1.0), _threshold(case)
+
+    def characteristics(law: LogOddsLaw) -> tuple[Array, Array]:
+        grid, crossings = law.cross(law.tabulate(), threshold)
+        chance = jnp.minimum(law.chances(crossings, threshold, order).to_float()[1], 1.0)
+        chance = jnp.where(case.n > 0, chance, case.argument <= 1)
+        outside, inside = law.beside_cuts(grid, crossings)
+        cuts = law.family.uncentred(crossings.cuts[:MOST_CUTS])
+        values = [chance, chance + outside, chance - inside, crossings.starts_above, cuts]
+        is_doubtful = law.is_doubtful(grid, crossings.cuts, threshold)
+        return jnp.where(grid.failed, jnp.nan, jnp.hstack(values)), is_doubtful
+
+    values, is_sure = law.confirmed(characteristics, VALUES)
+    return values.at[0].add(law.guard) * jnp.where(is_sure[0], 1.0, jnp.nan)

@@ -1,203 +1,284 @@
-"""The tuned kernel for designs with Bernoulli or binomial data: every n from one row.
+"""The tuned method for designs with Bernoulli or binomial data: every n from one row of marginals.
 
-Under any prior the trials are exchangeable, so the law of the successes in t trials follows from
-that in t + 1 by leaving one out at random. That is a weighted mean of positive terms, and marginals
-are needed at the largest t alone. Where rules of decision each meet many truths, the probabilities
-at one t are a matrix product.
+A *rule* is a hypothesis, an alternative and a factor, which together say which counts are enough
+evidence. Each prior needs its marginals only at the largest number of trials, and the table of
+marginals gives the rest. Where every rule meets every truth, as in a grid stated by broadcasting,
+the probabilities at one n are a matrix product.
 """
 
-import functools
-import math
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import core, lax
+from jax import lax
 
-from jaxpost.design._design import Design
+from jaxpost.design._design import inside_region
 from jaxpost.engine import (
     Array,
-    broadcast_batch_shapes,
-    gathered,
-    is_traced,
+    Batch,
+    block_size,
+    compiled,
+    distinct,
+    enlarged,
+    for_each,
     namespace,
-    on_cpu,
+    piece_indices,
+    surely,
     write_blocks,
+    write_rows,
 )
-from jaxpost.families import AbstractTrials
-from jaxpost.inference._marginal_table import LIFT, distinct, is_costly, least_reliable, rows
+from jaxpost.inference._marginal_table import (
+    SCALE,
+    has_table,
+    last_rows,
+    needs_quadrature,
+    previous_row,
+)
 
+State = TypeVar("State")
+
+# A row is padded to the least of these that holds it. Each width is one more program, and from 256
+# on at most a third of a row is padding.
 _WIDTHS = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
-_PAGE = 2**24  # Of designs times trials.
-_FRESH_ROW = 100  # A gap in t beyond which a new row in closed form is cheaper than descending.
-_FAINT = 1e-8  # A lifted chance that is 0 once lowered.
-# Where the log of the Bayes factor moves by less than this from one count to the next, its
-# second-order term can be below the rounding of the rows, and would pass for a tie.
+WIDEST = _WIDTHS[-1]
+_TILE_RULES, _TILE_TRUTHS = 32, 16  # Their rows take 640 kB at a width of 1,024, and stay in cache.
+_MOST_ENLARGED = 16  # On an accelerator a tile's results then take 0.5 GB.
+_PAGE_CELLS = 2**23  # Of the rows that are held at once for one role: 64 MB.
+_FRESH_ROW = 100  # Over a gap of more trials than this, a new row in closed form is the cheaper.
+_FAINT = 1e-8  # A scaled probability that would underflow to 0 once it is divided by the scale.
+_LEAST_RELIABLE = 1e-290  # Smaller entries may have lost terms to underflow.
+_UNKNOWN = 1e308  # As a decision, it overflows any sum in which the truth gives it weight.
+# Where the log Bayes factor moves by less than this from one count to the next, its second-order
+# term can be below the rounding of the rows, and would pass for a tie.
 _FLAT_STEP = 1e-5
 
 
-def _decisions(hypothesis: Array, alternative: Array, factor: Array, least: float) -> Array:
-    """1 where the Bayes factor reaches `factor`, else 0; but huge where the rows cannot tell."""
+def suits(designs: Batch) -> bool:
+    """Whether the data are trials, in numbers that all the designs share."""
+    family = designs.problem.experiment.family
+    is_shared = all(x.size == 1 for x in jax.tree.leaves(family))
+    return has_table(family) and is_shared and designs.n.size == designs.length
+
+
+def trials_per_observation(designs: Batch) -> Array:
+    return namespace(designs).sum(getattr(designs.problem.experiment.family, "trials", 1.0))
+
+
+def width_above(count: Array) -> int:
+    """The least width that is known to exceed a count."""
+    return next((width for width in _WIDTHS if surely(count < width)), WIDEST)
+
+
+def _eased(factor: Array, accuracy: float) -> Array:
+    """Just so far below the factor that a Bayes factor which ties with it is above.
+
+    The rows are exponentials of numbers near 700, so they are good to about 1e-12 at best.
+    """
+    return factor * (1 - accuracy / 5)
+
+
+def _unless_doubtful(
+    factor: Array, hypothesis: Array, alternative: Array, accuracy: float
+) -> Array:
+    """The factor, or NaN if a Bayes factor may come within rounding of it without being a tie.
+
+    That is so if the Bayes factors are nearly flat there, or if the factor is their upper bound.
+    """
+    xp, gaps = namespace(hypothesis), hypothesis / alternative / factor - 1
+    is_near, highest = abs(gaps) < _FLAT_STEP, xp.where(gaps == gaps, gaps, -1.0).max(axis=0)
+    is_doubtful = (is_near[1:] & is_near[:-1]).any(axis=0) | (abs(highest) < 10 * accuracy)
+    return xp.where(is_doubtful, np.nan, factor)
+
+
+def _decisions(hypothesis: Array, alternative: Array, factor: Array) -> Array:
+    """1 where the Bayes factor exceeds `factor`, 0 where it does not, and otherwise `_UNKNOWN`."""
     bar = factor * alternative
-    return namespace(bar).where(hypothesis + bar > least * (1 + factor), hypothesis > bar, 1e308)
+    is_known = hypothesis + bar > _LEAST_RELIABLE * (1 + factor)
+    return namespace(bar).where(is_known, hypothesis > bar, _UNKNOWN)
 
 
-def _without_rim(decisions: Array, hypothesis: Array, alternative: Array, t: Array) -> Array:
-    """The decisions without the counts that are only just enough."""
-    ends = jnp.stack([0, 1, t - 1, t])
-    first, second, last_but_one, last = hypothesis[ends] / alternative[ends]
-    k, padded = jnp.arange(len(decisions))[:, None], jnp.pad(decisions, ((1, 1), (0, 0)))
-    below = jnp.where(k == 0, ~(first < second), padded[:-2] > 0)
-    above = jnp.where(k == t, ~(last < last_but_one), padded[2:] > 0)
-    return jnp.where(below & above, decisions, 0.0)
+def _stage(
+    rows: Any,
+    factor: Array,
+    ends: Array,
+    *,
+    least: int,
+    accuracy: float,
+    is_crossed: bool,
+    has_envelope: bool,
+) -> tuple[Any, Array, Array]:
+    """Go down the table from ends[1] to ends[0] trials, at one width.
 
-
-class _Plan(NamedTuple):
-    is_crossed: bool
-    """Whether each rule of decision meets every truth, or its own alone."""
-    has_floors: bool
-    """Whether each probability is followed by `OperatingCharacteristics.floor`."""
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _descend(
-    plan: _Plan, rows: Any, factor: Array, least: float, top: Array, bottom: Array
-) -> tuple[Any, Array]:
-    """The rows at `bottom`, and the lifted probabilities at bottom < t ≤ top, indexed by t."""
-    k = jnp.arange(len(rows[0]), dtype=float)[:, None]
+    It returns the next rows, the factor as `_unless_doubtful` leaves it, and the probabilities as
+    (trials − least, curves, rules, truths).
+    """
+    (bottom, top), width = ends, len(rows[0])
+    factor = jnp.where(top >= bottom, _unless_doubtful(factor, *rows[:2], accuracy), factor)
 
     def step(i: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
         (hypothesis, alternative, truth), out = state
-        t, decisions = top - i, _decisions(hypothesis, alternative, factor, least)
+        trials, regions = top - i, [_decisions(hypothesis, alternative, factor)]
+        if has_envelope:
+            is_inside = inside_region(
+                regions[0] > 0, lambda k: hypothesis[k] / alternative[k], trials
+            )
+            regions.append(jnp.where(is_inside, regions[0], 0.0))
         truth = jnp.where(truth < _FAINT, 0.0, truth)
-        rules = [decisions]
-        if plan.has_floors:
-            rules.append(_without_rim(decisions, hypothesis, alternative, t))
-        chances = jnp.stack(
-            [x.T @ truth if plan.is_crossed else (x * truth).sum(axis=0)[:, None] for x in rules]
+        sums = [x.T @ truth if is_crossed else (x * truth).sum(axis=0)[:, None] for x in regions]
+        found = jnp.stack(sums) / SCALE
+        found = jnp.where(found < 1.5, jnp.minimum(found, 1.0), jnp.nan)
+        out = lax.dynamic_update_index_in_dim(out, found, trials - least, 0)
+        return [previous_row(x, trials) for x in state[0]], out
+
+    shape = width - least, 1 + has_envelope, len(factor), rows[2].shape[1] if is_crossed else 1
+    rows, out = lax.fori_loop(0, top - bottom + 1, step, (rows, jnp.zeros(shape)))
+    return rows, factor, out
+
+
+_compiled_stage = compiled(_stage, is_tuned=True)
+
+
+def _stages(rows: Any, factor: Array, ends: Array, **options: Any) -> tuple[Array, int]:
+    """The probabilities of all the stages between the `ends`, and the trials of their first row."""
+    xp, parts, first = namespace(rows, ends), [], 0
+    for width, least in itertools.pairwise([*reversed(_WIDTHS), 0]):
+        if not surely((ends[1] < least) | (ends[0] >= width)):
+            within = xp.stack([xp.maximum(ends[0], least), xp.minimum(ends[1], width - 1)])
+            rows = [x[:width] for x in rows]
+            rows, factor, found = _compiled_stage(rows, factor, within, least=least, **options)
+            parts, first = [found, *parts], least
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts), first
+
+
+def _part(designs: Batch, tree: Any) -> Batch:
+    """Some of the parameters as a batch, with only the axes along which they vary."""
+    leaves, structure = jax.tree.flatten(tree)
+    return designs.replace(leaves=leaves, structure=structure, wanted=None)
+
+
+def _flat(designs: Batch, x: Array) -> Array:
+    return namespace(designs).broadcast_to(x, designs.shape).ravel()
+
+
+def _rows(designs: Batch, prior: Any, chosen: Array, trials: Array) -> tuple[Array, Array]:
+    """The distinct last rows of one role in the `chosen` designs, and which each design uses."""
+    part = _part(designs, prior)
+    own = _flat(designs, namespace(designs).arange(part.size).reshape(part.shape))
+    used, places = distinct(own[chosen], part.size)
+    return last_rows(part.take(used), trials, width_above(trials)), places
+
+
+def _by_rule(designs: Batch) -> Array:
+    """The designs' flat indices, as (rules, truths). Unless they are crossed, each is a rule."""
+    design = designs.problem
+    *rivals, truth = design.priors
+    varies = np.array(_part(designs, (rivals, design.factor)).shape) > 1
+    varies |= (varies & (np.array(_part(designs, truth).shape) > 1)).any()
+    indices = namespace(designs).arange(designs.size).reshape(designs.shape)
+    rules = int(np.prod(designs.shape, where=varies))
+    return indices.transpose(np.argsort(~varies, kind="stable").tolist()).reshape(rules, -1)
+
+
+def update_by_tiles(
+    designs: Batch,
+    needed: Array,
+    trials: Array,
+    update: Callable[[Array, Array, State], State],
+    state: State,
+    has_envelope: bool = False,
+) -> State:
+    """Set state[indices] = update(indices, probabilities, state) for tiles of the designs.
+
+    Parameters
+    ----------
+    needed
+        For each design, whether some tile must hold it. A tile may hold others too.
+    trials
+        Numbers of trials from 1 to `WIDEST` − 1.
+    update
+        Its probabilities are (curves, indices, trials), and NaN where this method declines. With
+        `has_envelope`, a second curve is `OperatingCharacteristics.lower_envelope`.
+    """
+    xp, design, grid = namespace(designs), designs.problem, _by_rule(designs)
+    trials, accuracy = trials.astype(int), design.experiment.accuracy
+    ends, factors = xp.stack([trials.min(), trials.max()]), _flat(designs, design.factor)
+    is_due, (rules, truths) = needed[grid].any(axis=1), grid.shape
+    listed, count, is_crossed = xp.argsort(~is_due, stable=True), is_due.sum(), truths > 1
+    options = {"accuracy": accuracy, "is_crossed": is_crossed, "has_envelope": has_envelope}
+    height, breadth = (_TILE_RULES, _TILE_TRUTHS) if is_crossed else (_TILE_RULES // 2, 1)
+    height = enlarged(height, min(rules / height, _MOST_ENLARGED))
+    most = _PAGE_CELLS // width_above(ends[1])
+    page_rules, page_truths = min(rules, most), min(truths, most)
+    pages_across = -(-truths // page_truths)
+
+    def page(i: Array, state: State) -> State:
+        down, across = i // pages_across, i % pages_across
+        lines = listed[piece_indices(down, page_rules, count)]
+        columns = piece_indices(across, page_truths, truths)
+        by_rule, by_truth = grid[lines, 0], grid[lines[0], columns]
+        roles = zip(
+            design.priors, (by_rule, by_rule, by_truth if is_crossed else by_rule), strict=True
         )
-        failures, successes = jnp.maximum(t - k, 0) / t, (k + 1) / t
-        rows = [failures * x + successes * jnp.pad(x[1:], ((0, 1), (0, 0))) for x in state[0]]
-        return rows, lax.dynamic_update_index_in_dim(out, chances, t, 0)
+        tables = [_rows(designs, prior, chosen, ends[1]) for prior, chosen in roles]
+        # No design may be in two tiles, so the padding of the last page is left out.
+        rules_here = xp.minimum(count - down * page_rules, page_rules)
+        truths_here = xp.minimum(truths - across * page_truths, page_truths)
+        tiles_across = -(-truths_here // breadth)
 
-    truths = rows[2].shape[1] if plan.is_crossed else 1
-    out = jnp.zeros((len(k), 1 + plan.has_floors, rows[0].shape[1], truths))
-    return lax.fori_loop(0, top - bottom, step, (rows, out))
+        def tile(j: Array, state: State) -> tuple[Array, State]:
+            some = piece_indices(j // tiles_across, height, rules_here)
+            others = piece_indices(j % tiles_across, breadth, truths_here)
+            picks = zip(tables, (some, some, others if is_crossed else some), strict=True)
+            rows = [table[places[pick]].T for (table, places), pick in picks]
+            found, first = _stages(rows, _eased(factors[by_rule[some]], accuracy), ends, **options)
+            found = found[:, :, :rules, :truths][trials - first]
+            indices = grid[lines[some[:rules], None], columns[others[:truths]]].ravel()
+            curves = found.reshape(len(trials), -1, len(indices)).transpose(1, 2, 0)
+            return indices, update(indices, curves, state)
 
+        return write_blocks(tile, -(-rules_here // height) * tiles_across, state)
 
-def _tile(plan: _Plan, rows: Any, factor: Array, least: float, sizes: np.ndarray) -> Array:
-    """(rules, truths, curves, sizes), in stages of falling width."""
-    top, parts = sizes[-1], []
-    while top >= sizes[0]:
-        stage = np.searchsorted(_WIDTHS, top, side="right")
-        width, bottom = _WIDTHS[stage], max(_WIDTHS[stage - 1] * (stage > 0), sizes[0]) - 1
-        rows = [np.asarray(x)[:width] for x in rows]
-        rows = [np.pad(x, ((0, width - len(x)), (0, 0))) if len(x) < width else x for x in rows]
-        rows, found = _descend(plan, rows, factor, least, top, bottom)
-        parts.insert(0, np.asarray(found)[sizes[(sizes > bottom) & (sizes <= top)]])
-        top = bottom
-    chances = np.concatenate(parts).transpose(2, 3, 1, 0) / LIFT
-    return np.where(chances < 1.5, np.minimum(chances, 1.0), np.nan)
+    return for_each(-(-count // page_rules) * pages_across, page, state)
 
 
-def _least(design: Design) -> float:
-    return max(map(least_reliable, design.priors[:2]))
-
-
-def _factors(design: Design, chosen: np.ndarray, tops: np.ndarray) -> np.ndarray:
-    """What the Bayes factors must exceed, given the largest that they come to."""
-    factors = np.broadcast_to(design.eased_factor, design.shape).flat[chosen]
-    if (near := np.flatnonzero(abs(tops / factors - 1) < 10 * design.experiment.accuracy)).size:
-        factors[near[gathered(design, chosen[near]).is_out_of_reach()]] *= 2
-    return factors
-
-
-def _is_flat(ratios: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """For each factor, whether its row of Bayes factors stays near it for two counts running."""
-    has_plateau: Array = (abs(np.diff(ratios)) < 2 * _FLAT_STEP * ratios[:, 1:]).any(axis=1)
-    is_flat, suspects = np.zeros(len(rows), bool), np.flatnonzero(has_plateau[rows])
-    is_near = abs(ratios[rows[suspects]] / factors[suspects, None] - 1) < _FLAT_STEP
-    is_flat[suspects] = (is_near[:, 1:] & is_near[:, :-1]).any(axis=1)
-    return is_flat
-
-
-def _descent(design: Design, chosen: np.ndarray, sizes: np.ndarray, has_floors: bool) -> np.ndarray:
-    """For rising numbers of trials, from one row at the last."""
-    priors, places = zip(*(distinct(x, design.shape, chosen) for x in design.priors), strict=True)
-    tables = [rows(prior, sizes[-1]) for prior in priors]
-    pair = places[0] * len(tables[1]) + places[1]
-    _, firsts, shared = np.unique(pair, return_index=True, return_inverse=True)
-    ratios = tables[0][places[0][firsts]] / tables[1][places[1][firsts]]
-    factors = _factors(design, chosen, np.fmax.reduce(ratios, axis=1)[shared])
-    _, leaders, rules = np.unique(pair + 1j * factors, return_index=True, return_inverse=True)
-    is_flat = _is_flat(ratios, shared[leaders], factors[leaders])[rules]
-    is_crossed = 2 * len(leaders) <= len(chosen) and len(leaders) * len(tables[2]) <= 4 * len(
-        chosen
+def fill(designs: Batch, out: Array) -> Array:
+    """The probability of enough evidence as (designs, n). It is NaN for too many trials."""
+    xp, design, n = namespace(designs), designs.problem, designs.n.ravel()
+    needed, trials = (
+        _flat(designs, designs.wanted_cells.any(axis=-1)),
+        n * trials_per_observation(designs),
     )
-    if not is_crossed:
-        leaders = rules = np.arange(len(chosen))
-    truths = len(tables[2]) if is_crossed else 1
-    scale = 1 if on_cpu() else 32
-    height, breadth = (32 * scale, 16) if is_crossed else (16 * scale, 1)
-    columns = -(-truths // breadth)
+    at_start = _flat(designs, design.factor <= 1)[:, None]
+    out = write_rows(
+        lambda rows, _: xp.where(n == 0, at_start[rows], np.nan), None, block_size(designs), out
+    )
 
-    def tile(i: int, _: Array) -> tuple[Any, Array]:
-        down, across = slice(i // columns * height, None), slice(i % columns * breadth, None)
-        some, others = leaders[down][:height], np.arange(truths)[across][:breadth]
-        padded = np.resize(some, height)
-        picks = (
-            places[0][padded],
-            places[1][padded],
-            np.resize(others, breadth) if is_crossed else places[2][padded],
-        )
-        start = [table[pick].T for table, pick in zip(tables, picks, strict=True)]
-        values = _tile(_Plan(is_crossed, has_floors), start, factors[padded], _least(design), sizes)
-        where = slice(down.start, down.start + height), slice(across.start, across.start + breadth)
-        return where, values[: len(some), : len(others)]
+    # The numbers of trials fall into runs with no wide gap, and each run starts from a new row.
+    ordered = xp.sort(xp.where((trials >= 1) & (trials < WIDEST), trials, np.inf))
+    gap = WIDEST if any(map(needs_quadrature, design.priors)) else _FRESH_ROW
+    runs = (xp.diff(ordered, prepend=-np.inf) > gap).cumsum() * (ordered < np.inf)
 
-    out = np.empty((len(leaders), truths, 1 + has_floors, len(sizes)))
-    out = write_blocks(tile, -(-len(leaders) // height) * columns, out)
-    out = out[rules, places[2] * is_crossed]
-    out[is_flat] = np.nan
-    return out
+    def one_run(i: Array, out: Array) -> Array:
+        bottom = xp.where(runs == i + 1, ordered, np.inf).min()
+        top = xp.where(runs == i + 1, ordered, 0.0).max()
+        is_in_run = (trials >= bottom) & (trials <= top)
+
+        def update(indices: Array, curves: Array, out: Array) -> Array:
+            return curves[0] if surely(is_in_run) else xp.where(is_in_run, curves[0], out[indices])
+
+        return update_by_tiles(designs, needed, xp.where(is_in_run, trials, top), update, out)
+
+    return for_each(runs.max(), one_run, out)
 
 
-def _trials(design: Design) -> int:
-    return int(np.ravel(getattr(design.experiment.family, "trials", 1))[0])
-
-
-def largest_n(design: Design) -> int:
-    """The last n that this kernel serves; 0 if it does not suit these designs."""
-    family = design.experiment.family
-    if is_traced(design) or not isinstance(family, AbstractTrials):
-        return 0
-    is_one = math.prod(broadcast_batch_shapes(family)) == 1
-    return (_WIDTHS[-1] - 1) // _trials(design) if is_one else 0
-
-
-def probabilities(
-    design: Design, chosen: np.ndarray, n: np.ndarray, has_floors: bool
-) -> np.ndarray:
-    """(designs, curves, n), at some flat indices and rising n from 1 on. It declines with NaN."""
-    sizes, out = n.astype(int) * _trials(design), np.empty((len(chosen), 1 + has_floors, len(n)))
-    is_gap = (np.diff(sizes) > _FRESH_ROW) & (not any(map(is_costly, design.priors)))
-    with core.eval_context(), np.errstate(all="ignore"):
-        for run in np.split(np.arange(len(n)), np.flatnonzero(is_gap) + 1):
-            page, columns = _PAGE // sizes[run[-1]], slice(run[0], run[-1] + 1)
-            for start in range(0, len(chosen), page):
-                some = slice(start, start + page)
-                out[some, :, columns] = _descent(design, chosen[some], sizes[run], has_floors)
-    return out
-
-
-def enough_counts(design: Design, index: int, n: int) -> np.ndarray | None:
-    """For one design, whether each count gives enough evidence; None if rows cannot tell."""
-    priors = (distinct(x, design.shape, np.array([index]))[0] for x in design.priors[:2])
-    with np.errstate(all="ignore"):
-        hypothesis, alternative = (rows(x, n * _trials(design))[0] for x in priors)
-        ratios = (hypothesis / alternative)[None]
-        factor = _factors(design, np.array([index]), np.fmax.reduce(ratios, axis=1))
-        is_flat = _is_flat(ratios, np.zeros(1, int), factor)[0]
-        decisions = _decisions(hypothesis, alternative, factor, _least(design))
-    return None if is_flat or (decisions > 1).any() else decisions == 1
+def decisions(design: Batch, _: Array) -> Array:
+    """A job for one design at one n: whether each count is enough, as `_decisions` gives it."""
+    xp, problem, index = namespace(design), design.problem, np.zeros(1, int)
+    trials, accuracy = design.n.sum() * trials_per_observation(design), problem.experiment.accuracy
+    counts = xp.minimum(np.arange(WIDEST), trials).astype(int)
+    first, second = (_rows(design, x, index, trials)[0].T for x in problem.priors[:2])
+    factor = _unless_doubtful(_eased(problem.factor, accuracy), first, second, accuracy)
+    return _decisions(first, second, factor)[counts].T

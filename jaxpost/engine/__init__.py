@@ -66,6 +66,7 @@ from jaxpost.engine._parameters import (
     with_trailing_axes,
 )
 from jaxpost.engine._programs import compiled, is_tuned_for_cpu, traced_once
+from jaxpost.engine._sequences import distinct, for_each, repeat
 from jaxpost.engine._staging import staged
 from jaxpost.engine._tiles import BLOCK_CELLS, block_size, page_size, piece_indices
 from jaxpost.engine._workers import local_workers, new_lock
@@ -107,6 +108,7 @@ __all__ = [
     "cores",
     "covariance_requirements",
     "cumulative_max",
+    "distinct",
     "each_cell",
     "each_strip",
     "eagerly",
@@ -116,6 +118,7 @@ __all__ = [
     "enlarged",
     "finite",
     "first_nan",
+    "for_each",
     "gathered",
     "is_traced",
     "is_tuned_for_cpu",
@@ -134,6 +137,7 @@ __all__ = [
     "positive",
     "precision_of",
     "recording",
+    "repeat",
     "require_concrete",
     "require_x64",
     "rows_with_nan",

@@ -1,107 +1,99 @@
-"""The whole law of the successes in some trials, under each of a batch of points or priors."""
+"""The table of marginal likelihoods for Bernoulli trials.
 
+Let m(t, k) = ∫ θ^k (1 − θ)^(t − k) d prior be the probability of one sequence of t trials with k
+successes. The next trial is a failure or a success, so
+
+    m(t, k) = m(t + 1, k) + m(t + 1, k + 1).
+
+Only the last row of the table needs the prior. Each earlier row follows from it by sums of
+positive terms, in which nothing cancels.
+"""
+
+import functools
 import math
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
-from jaxpost.engine import (
-    Array,
-    broadcast_batch_shapes,
-    cellwise,
-    gathered,
-    with_trailing_axes,
-)
-from jaxpost.families import Bernoulli
+from jaxpost import priors
+from jaxpost.engine import Array, Batch, Method, bound, cascade, each_strip, namespace
+from jaxpost.families import AbstractFamily, AbstractTrials, Bernoulli
 from jaxpost.numerics import Split
-from jaxpost.priors import AbstractScalarPrior, Beta, Truncated
 
-# The rows are raised by this, to use the half of the range of floats that lies above 1.
-LOG_LIFT = 690.0
-LIFT = math.exp(LOG_LIFT)
+_LOG_SCALE = 690.0  # The largest float is e^709.8, which leaves room for sums and a factor.
+SCALE = math.exp(_LOG_SCALE)
+"""A row holds probabilities times this, so that those down to 1e-590 keep all their digits."""
 
-_CHUNK = 128
-_MOST_CANCELLED = 30.0
-_LEAST_MASS = 1e-30
+_COUNTS_PER_STRIP = 128  # They share the work of normalising a prior, and short rows waste little.
+_MASS_TOLERANCE = 1e-8  # Ten times the stated accuracy of the least accurate kind of prior.
 
 
-class _Row(eqx.Module):
-    belief: Any
-    trials: Array
-    first: Array
-
-    @staticmethod
-    def of(belief: Any) -> "_Row":
-        return _Row(belief, np.zeros(()), np.zeros(()))
+def has_table(family: AbstractFamily) -> bool:
+    """Whether the family's statistic is the number of successes in `family.base(n)` trials."""
+    return isinstance(family, AbstractTrials)
 
 
-def _chunk(row: _Row, _: int) -> Array:
-    k, coin, prior = row.first + np.arange(_CHUNK), Bernoulli(), row.belief
-    u = Split(jnp.minimum(k, row.trials))
-    if isinstance(prior, AbstractScalarPrior):
-        likelihood = coin.likelihood_near_peak(row.trials, u)
-        joint = prior.measure(coin).joint(likelihood).sum()
-        chances = coin.probability(likelihood.pivot, row.trials, u) * joint
-    else:
-        chances = coin.probability(prior, row.trials, u)
-    return jnp.where(k <= row.trials, chances.relative_to(-LOG_LIFT), 0.0)
+def one_trial_fewer(same_count: Array, next_count: Array, failure: Array, success: Array) -> Array:
+    """The recurrence, for a table that holds c(t, k) · m(t, k) with any factors c.
+
+    It gives the entry at (t, k) from those at (t + 1, k) and (t + 1, k + 1). The weight `failure`
+    is c(t, k) / c(t + 1, k), and `success` is c(t, k) / c(t + 1, k + 1).
+    """
+    return failure * same_count + success * next_count
 
 
-def _by_marginals(beliefs: Any, trials: int) -> np.ndarray:
-    beliefs = with_trailing_axes(_Row.of(beliefs), 1).belief
-    row = _Row(beliefs, np.array(float(trials)), np.arange(0.0, trials + 1, _CHUNK))
-    chunks = cellwise(_chunk, (_CHUNK,))(row)
-    return chunks.reshape(-1, chunks.shape[-2] * _CHUNK)[:, : trials + 1]
+def previous_row(rows: Array, trials: Array) -> Array:
+    """From the law of the successes in t trials, as (counts, priors), that in t − 1 trials."""
+    k = jnp.arange(len(rows), dtype=float)[:, None]
+    next_count = jnp.pad(rows[1:], ((0, 1), (0, 0)))
+    return one_trial_fewer(rows, next_count, jnp.maximum(trials - k, 0) / trials, (k + 1) / trials)
 
 
-def _beta_mass(a: Array, b: Array, low: Array, high: Array) -> Array:
-    """From the smaller tail, or NaN if that cancels too much."""
-    is_upper = (low > 0) & ((high == 1) | (low + high > 2 * a / (a + b)))
-    a, b = np.where(is_upper, b, a), np.where(is_upper, a, b)
-    near, far = np.where(is_upper, 1 - high, low), np.where(is_upper, 1 - low, high)
-    outer = special.betainc(a, b, far)
-    mass = outer - special.betainc(a, b, near)
-    return np.where(_MOST_CANCELLED * mass >= outer, mass, np.nan)
+def needs_quadrature(prior: Any) -> bool:
+    """Whether each entry in a last row for this point or prior is a numerical integral."""
+    is_density = isinstance(prior, priors.AbstractPrior) and prior.needs_quadrature(Bernoulli())
+    return is_density and not prior.has_incomplete_form(Bernoulli())
 
 
-def _by_incomplete_beta(prior: Any, trials: int) -> np.ndarray | None:
-    """For truncated Beta priors, the commonest kind, this is a hundred times as fast."""
-    a, b, low, high = (x[:, None] for x in (prior.prior.a, prior.prior.b, prior.low, prior.high))
-    ends, k = np.clip([low, high], 0, 1), np.arange(trials + 1)
-    whole = _beta_mass(a, b, *ends)
-    # An end near 0 would lose its digits as a distance from 1.
-    if not ((a + b < 1e4) & (whole > _LEAST_MASS) & ((ends == 0) | (ends > 1e-3))).all():
-        return None
-    shares = _beta_mass(a + k, b + (trials - k), *ends) / whole
-    return None if np.isnan(shares).any() else shares * _by_marginals(prior.prior, trials)
+def _strip(problem: tuple[Any, Array], k: Array, is_closed: bool) -> Array:
+    (prior, trials), coin = priors.with_closed_forms(problem) if is_closed else problem, Bernoulli()
+    u = Split(jnp.minimum(k, trials))
+    if not isinstance(prior, priors.AbstractScalarPrior):
+        return coin.probability(prior, trials, u).relative_to(-_LOG_SCALE)
+    likelihood = coin.likelihood_near_peak(trials, u)
+    ratio = prior.measure(coin).joint(likelihood).sum()
+    return (coin.probability(likelihood.pivot, trials, u) * ratio).relative_to(-_LOG_SCALE)
 
 
-def _is_truncated_beta(belief: Any) -> bool:
-    return isinstance(belief, Truncated) and isinstance(belief.prior, Beta)
+def _strips(problems: Any, k: Array, is_closed: bool) -> Array:
+    return each_strip(problems, k, functools.partial(_strip, is_closed=is_closed))
 
 
-def least_reliable(belief: Any) -> float:
-    """Lifted chances below this may have lost their digits to underflow."""
-    return 1e-260 * LIFT if _is_truncated_beta(belief) else 1e-290
+_METHODS = [
+    Method("marginals in closed form", bound(_strips, is_closed=True), _COUNTS_PER_STRIP),
+    Method("marginals by quadrature", bound(_strips, is_closed=False), _COUNTS_PER_STRIP),
+]
 
 
-def is_costly(belief: Any) -> bool:
-    return hasattr(belief, "needs_quadrature") and belief.needs_quadrature(Bernoulli())
+def last_rows(batch: Batch, trials: Array, width: int) -> Array:
+    """`SCALE` times the probability C(t, k) m(t, k) of k successes in t `trials`, inside a job.
 
+    Parameters
+    ----------
+    batch
+        A flat batch of points or priors.
 
-def distinct(belief: Any, shape: tuple[int, ...], chosen: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The beliefs that some designs of a batch use, once each, and which each design uses."""
-    own = broadcast_batch_shapes(_Row.of(belief))
-    index = np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).flat[chosen]
-    used, places = np.unique(index, return_inverse=True)
-    return gathered(_Row.of(belief), used).belief, places
-
-
-def rows(beliefs: Any, trials: int) -> np.ndarray:
-    """The lifted chances of 0 … `trials` successes, for a flat batch. A failure gives NaN."""
-    found = _by_incomplete_beta(beliefs, trials) if _is_truncated_beta(beliefs) else None
-    found = _by_marginals(beliefs, trials) if found is None else found
-    return np.where(abs(found.sum(axis=1, keepdims=True) / LIFT - 1) < 1e-8, found, np.nan)
+    Returns
+    -------
+    An array of shape (priors, width), over k = 0 … width − 1. A row that does not add up is NaN.
+    """
+    xp, k, prior = namespace(batch, trials), np.arange(float(width))[None], batch.problem
+    leaves, structure = jax.tree.flatten((prior, xp.full(1, trials, float)))
+    cells = batch.replace(leaves=leaves, structure=structure, n=k, wanted=k <= trials)
+    may_decline = isinstance(prior, priors.AbstractPrior) and prior.needs_quadrature(Bernoulli())
+    methods = _METHODS[needs_quadrature(prior) : 1 + may_decline]
+    rows = xp.where(k <= trials, cascade(methods, cells), 0.0)
+    is_whole = abs(rows.sum(axis=1, keepdims=True) / SCALE - 1) < _MASS_TOLERANCE
+    return xp.where(is_whole, rows, np.nan)

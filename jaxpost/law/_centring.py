@@ -1,34 +1,38 @@
-"""Where the mean of normal data is measured from, so that it keeps its digits far from 0."""
+"""Where the statistic is measured from, so that it keeps its digits for data far from 0.
+
+A family whose θ and statistic can be shifted together, as the normal's can, has a method `centred`.
+Other data have a natural origin, and are left as they are.
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.families import AbstractFamily, Normal
+from jaxpost.families import AbstractFamily
 from jaxpost.law._hypotheses import Contrast
 from jaxpost.priors import Measure
 
-# Added to the log of the truth's density. A place with this much less of it is out of the running.
+# A preferred kind of centre wins unless the truth's log density is this much lower there.
 _PREFERENCE = 100.0
 
 
-def centred_at(family: AbstractFamily, centre: Array) -> AbstractFamily:
-    """Other data have a natural origin, and are left as they are."""
-    return family.centred(lax.stop_gradient(centre)) if isinstance(family, Normal) else family
+def centred_at(family: Any, centre: Array) -> AbstractFamily:
+    return family.centred(lax.stop_gradient(centre)) if hasattr(family, "centred") else family
 
 
 def centred_for(contrast: Contrast, truth: Measure) -> Contrast:
-    """The contrast, for data centred where they are likely and where the level is steep.
+    """The contrast, for data centred where they are likely and where the log odds are steep.
 
-    Those are the truth's atoms, or the points of the hypothesis that the truth's densities cover,
-    or else 0, or else any landmark.
+    In order of preference, the centre is an atom of the truth or a point of the hypothesis, or 0,
+    or any landmark. Among those, it is the one where the truth has the most density.
     """
-    if not isinstance(family := contrast.family, Normal):
+    if not hasattr(family := contrast.family, "centred"):
         return contrast
     truth, points = lax.stop_gradient((truth, contrast.points))
-    count = len(truth.atoms)
-    places = truth.atoms
-    merits = truth.weights[:count].to_log() - jnp.log(family.sigma) + 2 * _PREFERENCE
+    places, deviation = truth.atoms, family.statistic(0.0, 1.0).scale
+    merits = truth.weights[: len(places)].to_log() - jnp.log(deviation) + 2 * _PREFERENCE
     if truth.slabs:
         others = jnp.hstack([contrast.landmarks, truth.landmarks((0.0,))])
         candidates = jnp.hstack([points, 0.0, others])

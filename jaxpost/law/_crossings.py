@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily
-from jaxpost.law._predictive import ANY_THETA, statistics_at
+from jaxpost.law._predictive import statistics_at
 from jaxpost.numerics import ROW, Bracket, Peak
 
 LogOdds: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -82,7 +82,7 @@ def _grid(
     family: AbstractFamily, landmarks: Array, n: Array, may_ripple: bool
 ) -> tuple[Array, Array, Array]:
     """Sorted nodes, padded with ∞, and the range that the landmarks span."""
-    low, high, middle, deviation = lax.stop_gradient(family.statistic(ANY_THETA, n))
+    low, high, middle, deviation = lax.stop_gradient(family.statistic(family.space.spread(0.5), n))
     means, deviations = statistics_at(family, landmarks, n)
     is_blank = jnp.isnan(means).all()
     means, deviations = (

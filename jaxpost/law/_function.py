@@ -1,6 +1,5 @@
 """A user's function of the posterior, which may be nearer to 0 or 1 than a float can say."""
 
-import functools
 from collections.abc import Callable
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpost.engine import EPSILON, Array, Closure, broadcasting, is_traced, vector_field
+from jaxpost.engine import EPSILON, Array, Closure, compiled, namespace, surely, vector_field
 from jaxpost.law._hypotheses import Contrast
 from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.numerics import Split, evaluate_near, find_features
@@ -100,9 +99,8 @@ class Function(eqx.Module):
         return self.at(law.contrast, log_odds, moved)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-@broadcasting
-def _with_further_places(f: Closure, places: Array, takes_log_odds: bool) -> Array:
+@compiled
+def _with_further_places(f: Closure, places: Array, *, takes_log_odds: bool) -> Array:
     """Those that the sum needs, though f is smooth there."""
     f, known = lax.stop_gradient((f, places))
     # The mean of 1/q may rest on data that never come, far beyond a valley. Even odds lie in it.
@@ -132,5 +130,5 @@ def features_of(f: Callable[[Array], Array], low: float, high: float) -> Array:
         return jnp.log(jnp.abs(value)) + (value < 0)
 
     places = find_features(Closure("f", log_size), np.array(low), np.array(high), np.zeros(0))
-    places = _with_further_places(Closure("f", f), places, low < 0)
-    return places if is_traced(places) or not np.isnan(places).all() else np.zeros(0)
+    places = _with_further_places(Closure("f", f), places, takes_log_odds=low < 0)
+    return np.zeros(0) if surely(namespace(places).isnan(places)) else places

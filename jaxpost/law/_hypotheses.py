@@ -1,13 +1,14 @@
-"""What is believed in. Each hypothesis has a rival.
+"""Hypotheses about θ, each held against its complement or its rival.
 
-Its *level* is the log of the ratio of their marginal likelihoods. That is a log Bayes factor, the
-posterior's log odds, or its log density.
+The *log odds* of a hypothesis are the log of the ratio of the two sides' marginal likelihoods, each
+with its prior mass. In a design they are the log Bayes factor. For a point that is no atom, whose
+posterior is a density, the same name stands for the log of that density.
 """
 
 import abc
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -24,37 +25,40 @@ from jaxpost.engine import (
     finite,
     vector_field,
 )
-from jaxpost.families import AbstractCountFamily, AbstractFamily
+from jaxpost.families import AbstractFamily
 from jaxpost.law._nearly_flat import between_normals, is_normal, rounding_of_atoms, small_log_mean
 from jaxpost.law._predictive import as_measure, guard_edges
 from jaxpost.numerics import Scaled, Split, log1p
-from jaxpost.priors import AbstractScalarPrior, Measure, Window, nearest_atom
+from jaxpost.priors import AbstractScalarPrior, Measure, Mixture, Window, nearest_atom
+from jaxpost.priors._base import normalised
 
-_SPREADS = -8.0, -3.0, -1.0, 0.0, 1.0, 3.0, 8.0
+_SPREADS = -8.0, -3.0, -1.0, 0.0, 1.0, 3.0, 8.0  # In widths, the landmarks of a density.
 _SMALL = 0.1  # Marginal ratios this near 1 lose a digit or more unless 1 is taken off first.
 
 
 class Contrast(NamedTuple):
-    """One hypothesis against its rival."""
+    """The two sides of a hypothesis: itself, and its complement or its rival."""
 
     family: AbstractFamily
     marginals: Callable[[Any], tuple[Scaled, Scaled]]
-    """Of the two, for a likelihood."""
+    """For a likelihood, each side's marginal likelihood times its mass."""
     masses: tuple[Scaled, Scaled]
-    """Of the two, before any data."""
+    """Each side's prior mass."""
     sides: tuple[Measure, Measure]
-    """The components of the two."""
+    """Each side's atoms and densities."""
     points: Array
-    """Values of θ that the two are told apart at, where the level is steep."""
+    """Values of θ at which the sides are told apart, and so the log odds are steep."""
     landmarks: Array
-    """Values of θ near which the level may turn."""
+    """Values of θ near which the log odds may turn."""
     is_density: Array
+    """Whether the posterior is a density, and not a probability."""
     guard: Array
+    """0, with a NaN derivative if a weight is 0 or an atom is at an end of the range."""
     may_ripple: bool = False
-    """Whether the level can have a slight, narrow bump on a slope."""
+    """Whether the log odds can have a slight, narrow bump on a slope."""
 
     def log_odds(self, n: Array, u: Split) -> tuple[Array, Array]:
-        """The level at each u, and its rounding. Data that the hypothesis rules out give −∞."""
+        """At each u, with a bound on their rounding. Data that rule out the hypothesis give −∞."""
         likelihood = self.family.likelihood_near_peak(n, u, self.landmarks)
         first, second = logs = [x.to_log() for x in self.marginals(likelihood)]
         log_odds, noise = jnp.where(first == -jnp.inf, first, first - second), _rounding(*logs)
@@ -73,10 +77,10 @@ class Contrast(NamedTuple):
                 jnp.where(is_finer, direct, log_odds),
                 jnp.fmin(8 * EPSILON * size, noise),
             )
-        if isinstance(self.family, AbstractCountFamily):
+        if self.family.lattice:
             for side, log in lax.stop_gradient(list(zip(self.sides, logs, strict=True))):
                 noise += rounding_of_atoms(self.family, side, log, likelihood, n, u)
-        return log_odds, lax.stop_gradient(noise)
+        return log_odds, lax.stop_gradient(noise + likelihood.rounding())
 
     @property
     def prior_noise(self) -> Array:
@@ -90,12 +94,13 @@ class Contrast(NamedTuple):
     def value(self, log_odds: Array) -> Array:
         """The posterior probability or density."""
         density = jnp.exp(jnp.where(self.is_density, log_odds, 0.0))
-        # Selecting keeps the NaN slope of an infinite level out of a sure posterior.
+        # Selecting keeps the NaN slope of infinite log odds out of a certain posterior.
         sure = jnp.where(log_odds > 0, jnp.where(self.is_density, jnp.inf, 1.0), 0.0)
         value = jnp.where(self.is_density, density, jax.nn.sigmoid(log_odds))
         return jnp.where(jnp.isinf(log_odds), sure, value)
 
     def log_odds_of(self, value: Array) -> Array:
+        """The inverse of `value`, which keeps its relative accuracy near even odds."""
         rest = jnp.where(self.is_density, 0.0, jnp.log1p(-jnp.minimum(value, 1.0)))
         is_even = ~self.is_density & (jnp.abs(value - 0.5) < _SMALL)
         near_even = log1p((2 * value - 1) / (1 - value))
@@ -103,7 +108,7 @@ class Contrast(NamedTuple):
 
 
 def _rounding(first: Array, second: Array) -> Array:
-    """A bound on that of the difference of two log marginals."""
+    """A bound on the rounding error of the difference of two log marginals."""
     sizes = jnp.nan_to_num(jnp.abs(first) + jnp.abs(second), posinf=0.0)
     return lax.stop_gradient(8 * EPSILON * (sizes + 0.5))
 
@@ -122,24 +127,37 @@ def _between(family: AbstractFamily, first: Measure, second: Measure) -> Contras
 
 
 class AbstractHypothesis(AbstractValidated):
+    """A statement about θ, whose posterior is followed."""
+
+    divides_densities: ClassVar[bool] = False
+    """Whether each side takes a part of each of the prior's densities."""
+
+    @property
+    def priors(self) -> tuple[Any, ...]:
+        """Any point or prior that it brings, beside the one that it is judged under."""
+        return ()
+
     @abc.abstractmethod
     def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast: ...
 
     def suit(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Iterator[Requirement]:
+        """What it takes to be judged under this prior."""
         yield from ()
 
 
 class Rival(AbstractHypothesis):
-    """A point or a prior, held against another."""
+    """A point or a prior, held against another at even prior odds."""
 
     point_or_prior: Any
 
+    @property
+    def priors(self) -> tuple[Any, ...]:
+        return (self.point_or_prior,)
+
     def contrast(self, family: AbstractFamily, prior: Any) -> Contrast:
         rivals = self.point_or_prior, prior
-        contrast = _between(
-            family, *(as_measure(family, point_or_prior) for point_or_prior in rivals)
-        )
-        # The level turns no more often than the ratio of the two priors does. So it turns once
+        contrast = _between(family, *(as_measure(family, x) for x in rivals))
+        # The log odds turn no more often than the ratio of the two priors does. So they turn once
         # against a point, and seldom between two of the library's own densities.
         sizes = [len(side.atoms) + len(side.slabs) for side in contrast.sides]
         has_point = any(len(x.atoms) == 1 and not x.slabs for x in contrast.sides)
@@ -148,7 +166,20 @@ class Rival(AbstractHypothesis):
 
 
 class Interval(AbstractHypothesis):
-    """The hypothesis that low ≤ θ ≤ high. Either end may be infinite."""
+    """The hypothesis that low ≤ θ ≤ high.
+
+    Parameters
+    ----------
+    low, high
+        The ends, which broadcast. Either may be infinite, and an atom on an end is inside.
+
+    Examples
+    --------
+    >>> Interval(0.2, [0.5, 1])
+    Interval(low=0.2, high=[0.5, 1.0])
+    """
+
+    divides_densities: ClassVar[bool] = True
 
     low: Array
     high: Array
@@ -160,34 +191,51 @@ class Interval(AbstractHypothesis):
         yield Requirement("low", self.low, self.low < self.high, "be less than high")
 
     def contrast(self, family: AbstractFamily, prior: AbstractScalarPrior) -> Contrast:
-        ends = jnp.stack([self.low, self.high])
+        ends, (components, weights) = jnp.stack([self.low, self.high]), _stacked(prior)
+        lows, highs = jnp.stack([self.low, -jnp.inf, self.high]), jnp.append(ends[::-1], jnp.inf)
 
-        def measure(window: Window, is_outer: Array) -> Measure:
-            part = prior.measure(family, window)
+        def part(i: Array) -> Measure:
+            """Of one component: inside the interval, below it or above it."""
+            place, index = jnp.divmod(i, count)
+            component = jax.tree.map(operator.itemgetter(index), components)
+            measure = component.measure(family, Window(lows[place], highs[place]))
             # An atom on an end belongs to the interval alone.
-            is_taken = is_outer & (part.atoms[:, None] == ends).any(axis=1)
-            return part.only(jnp.append(~is_taken, jnp.ones(len(part.slabs), bool)))
+            is_taken = (place > 0) & (measure.atoms[:, None] == ends).any(axis=1)
+            kept = jnp.append(~is_taken, jnp.ones(len(measure.slabs), bool))
+            return measure.only(kept).times(weights[index])
 
-        windows = Window(
-            jnp.stack([self.low, -jnp.inf, self.high]), jnp.stack([self.high, self.low, jnp.inf])
-        )
-        # The three parts are stacked, so that their quadrature compiles once.
-        parts = lax.map(lambda pair: measure(*pair), (windows, np.arange(3) > 0))
-        inner, below, above = (jax.tree.map(operator.itemgetter(i), parts) for i in range(3))
+        # The parts are a loop, so that their marginals compile once.
+        count = len(weights.log)
+        parts = lax.map(part, np.arange(3 * count))
+        listed = [jax.tree.map(operator.itemgetter(i), parts) for i in range(3 * count)]
+        sides = Measure.join(listed[:count]), Measure.join(listed[count:])
 
         def split(totals: Scaled) -> tuple[Scaled, Scaled]:
-            return totals[0], totals[1:].sum()
+            return totals[:count].sum(), totals[count:].sum()
 
         return Contrast(
             family,
             lambda likelihood: split(lax.map(lambda part: part.joint(likelihood).sum(), parts)),
             split(jax.vmap(lambda part: part.weights.sum())(parts)),
-            (inner, Measure.join([below, above])),
-            jnp.append(ends, inner.atoms),
+            sides,
+            jnp.append(ends, sides[0].atoms),
             jax.vmap(lambda part: part.landmarks(_SPREADS))(parts).ravel(),
             jnp.array(False),
             jax.vmap(lambda part: guard_edges(family, part))(parts).sum(),
         )
+
+
+def _stacked(prior: AbstractScalarPrior) -> tuple[AbstractScalarPrior, Scaled]:
+    """The components of a mixture along a first axis, with their weights, if all are of one kind.
+
+    Any other prior is its own one component.
+    """
+    components, weights = [prior], Scaled(jnp.zeros(1))
+    if isinstance(prior, Mixture):
+        flat = map(jax.tree.flatten, prior.components)
+        if len({(kind, *map(jnp.shape, leaves)) for leaves, kind in flat}) == 1:
+            components, weights = prior.components, normalised(prior.weights)
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *components), weights
 
 
 def _of_atoms(family: AbstractFamily, measure: Measure, thetas: Array) -> Contrast:
@@ -212,7 +260,18 @@ def _of_atoms(family: AbstractFamily, measure: Measure, thetas: Array) -> Contra
 
 
 class Atoms(AbstractHypothesis):
-    """The hypothesis that θ is one of these atoms of the prior, listed along the last axis."""
+    """The hypothesis that θ is one of some atoms of the prior.
+
+    Parameters
+    ----------
+    atoms
+        They lie along the last axis, and the other axes broadcast. A Python set stands for this.
+
+    Examples
+    --------
+    >>> Atoms([0.2, 0.5])
+    Atoms(atoms=[0.2, 0.5])
+    """
 
     atoms: Array = vector_field()
 
@@ -266,7 +325,11 @@ class Point(AbstractHypothesis):
         return contrast._replace(marginals=marginals, masses=masses, sides=sides)
 
 
-def as_hypothesis(hypothesis: Any) -> AbstractHypothesis:
+Hypothesis: TypeAlias = ArrayLike | set[float] | frozenset[float] | AbstractHypothesis
+"""A point, a set of atoms, an `Interval` or `Atoms`."""
+
+
+def as_hypothesis(hypothesis: Hypothesis) -> AbstractHypothesis:
     if isinstance(hypothesis, AbstractHypothesis):
         return hypothesis
     if isinstance(hypothesis, set | frozenset):

@@ -1,11 +1,11 @@
-"""What a nearly flat level needs: its small changes kept, and its true rounding error known."""
+"""What nearly flat log odds need: their small changes kept, and their true rounding known."""
 
 from typing import Any
 
 import jax.numpy as jnp
 
 from jaxpost.engine import EPSILON, Array
-from jaxpost.families import AbstractCountFamily
+from jaxpost.families import AbstractFamily
 from jaxpost.numerics import Split, log1p, slope
 from jaxpost.priors import Measure, Normal
 
@@ -22,14 +22,17 @@ def small_log_mean(measure: Measure, likelihood: Any) -> tuple[Array, Array]:
 
 
 def is_normal(measure: Measure) -> bool:
-    """Whether it is one normal density in closed form."""
+    """Whether it is one whole normal density."""
     slabs = measure.slabs
-    is_single = not len(measure.atoms) and len(slabs) == 1
+    is_single = not len(measure.atoms) and len(slabs) == 1 and slabs[0].is_closed_form
     return is_single and isinstance(getattr(slabs[0], "prior", None), Normal)
 
 
 def between_normals(first: Any, second: Any, likelihood: Any) -> tuple[Array, Array]:
-    """The level for two normal priors, from the gaps in their parameters, and its terms' size."""
+    """The log Bayes factor of two normal priors, and the size of the terms that made it.
+
+    It is written in the differences of their parameters, so it keeps its digits if they are close.
+    """
     shift, spread = (
         first.mu - second.mu,
         (first.sigma - second.sigma) * (first.sigma + second.sigma),
@@ -47,7 +50,7 @@ def between_normals(first: Any, second: Any, likelihood: Any) -> tuple[Array, Ar
 
 
 def rounding_of_atoms(
-    family: AbstractCountFamily,
+    family: AbstractFamily,
     measure: Measure,
     log_marginal: Array,
     likelihood: Any,
@@ -61,8 +64,10 @@ def rounding_of_atoms(
     if not len(atoms := measure.atoms):
         return 0.0
     joint = Measure(atoms, (), measure.weights[: len(atoms)]).joint(likelihood)
-    elasticity = atoms * slope(family.odds, atoms) / family.odds(atoms)
-    scores = (u.value - family.statistic(atoms, n).guess[:, None]) * elasticity[:, None]
+    # In an exponential family the score is (u − mean) · mean′ / variance. Here it is that in log θ.
+    _, _, means, deviations = family.statistic(atoms, n)
+    rates = atoms * slope(lambda theta: family.statistic(theta, n).guess, atoms) / deviations**2
+    scores = (u.value - means[:, None]) * rates[:, None]
     moves = jnp.exp(joint.to_log() - log_marginal) * jnp.abs(scores)
     # An atom on an end of the range is exact.
     return EPSILON / 2 * jnp.where(jnp.isfinite(moves), moves, 0.0).sum(axis=0)

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost.engine import EPSILON, Array, cellwise, is_traced
+from jaxpost.engine import EPSILON, Array, Map, bound, require_concrete
 from jaxpost.law._experiment import Case, accuracy_of
 from jaxpost.law._finite_law import FiniteLaw
 from jaxpost.law._log_odds_law import LogOddsLaw
+from jaxpost.law._methods import choose_methods
 from jaxpost.law._posterior_law import PosteriorLaw
-from jaxpost.law._predictive import ANY_THETA, predictive
-from jaxpost.numerics import Split
 
 FLOOR = 1e-100
 """Rounded laws are not compared where both have a chance below this."""
@@ -64,27 +63,23 @@ class Pooled(NamedTuple):
 
 
 def _chunk(case: Case, _: int) -> Array:
-    """For a run of counts: the level, its error, their chances, and whether it is of a density."""
-    odds_law = LogOddsLaw.of(case, ties=0.0)
-    contrast, k = odds_law.contrast, case.argument + np.arange(_CHUNK)
-    last = jnp.where(case.n > 0, odds_law.family.statistic(ANY_THETA, odds_law.n).high, 0.0)
-    u = jnp.minimum(k, last)
-    log_odds, noise = contrast.log_odds(odds_law.n, Split(u))
-    log_odds = jnp.where(case.n > 0, log_odds, contrast.prior_log_odds)
-    error = jnp.where(case.n > 0, noise + odds_law.error, contrast.prior_noise)
-    chances = jnp.where(
-        case.n > 0,
-        predictive(odds_law.family, odds_law.truth, odds_law.n, Split(u)).to_float(),
-        1.0,
-    )
-    is_density = jnp.full(_CHUNK, 1.0) * contrast.is_density
-    return jnp.stack([log_odds, error, chances * (k <= last), is_density])
+    """Four rows, over a run of counts: log odds, their error, chances, and 1 for a density."""
+    law = LogOddsLaw.of(case, ties=0.0)
+    contrast, k = law.contrast, case.argument + np.arange(_CHUNK)
+    last = jnp.where(case.n > 0, law.family.support(law.n)[1], 0.0)
+    rows = law.at_counts(jnp.minimum(k, last)).at[1].add(law.error)
+    at_start = jnp.stack([contrast.prior_log_odds, contrast.prior_noise, 1.0])[:, None]
+    rows = jnp.where(case.n > 0, rows, at_start).at[2].multiply((k <= last) + law.guard)
+    return jnp.vstack([rows, jnp.full(_CHUNK, 1.0) * contrast.is_density])
+
+
+_CHUNKS = Map(bound(choose_methods, by_crossings=_chunk), (4, _CHUNK))
 
 
 def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """The rows of `_chunk` for the first counts."""
     case = Case(law.experiment, law.n, np.arange(0.0, count, _CHUNK))
-    rows = cellwise(_chunk, (4, _CHUNK))(case).swapaxes(0, 1).reshape(4, -1)
+    rows = np.asarray(_CHUNKS(case)).swapaxes(0, 1).reshape(4, -1)
     levels, errors, chances, is_density = rows
     if np.isnan(levels[chances > 0]).any() or np.isnan(chances).any():
         raise ValueError("a law has no values; every density must be integrable and not NaN")
@@ -163,9 +158,12 @@ def pool(first: Any, second: Any) -> Pooled:
         return Pooled(values, np.diff(values), chances, 0 * chances, 0)
     if not all(isinstance(law, PosteriorLaw) for law in laws):
         raise ValueError("the two laws must both come from posterior_law, or both be FiniteLaw")
-    if is_traced(laws) or any(law.shape for law in laws):
-        raise ValueError("an order compares two single, concrete laws, and not batches")
-    accuracy = max(accuracy_of(law.experiment, law.experiment.truth) for law in laws)
+    require_concrete(
+        message := "an order compares two single, concrete laws, and not batches", laws
+    )
+    if any(law.shape for law in laws):
+        raise ValueError(message)
+    accuracy = max(accuracy_of(law.experiment.family, *law.experiment.priors) for law in laws)
     counts = (
         _of_counts(laws, accuracy) if all(law.experiment.family.lattice for law in laws) else None
     )

@@ -1,73 +1,121 @@
 """The law of the posterior of a hypothesis after n observations."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost.engine import (
+    AbstractPrinted,
     Array,
     ArrayLike,
     Closure,
     Map,
     Requirement,
     as_real,
+    as_result,
     as_sizes,
+    bound,
     broadcast_batch_shapes,
     broadcasting,
-    cellwise,
     enforce,
-    nan_where_invalid,
     per_problem,
     with_trailing_axes,
     without_slope,
 )
 from jaxpost.expectation import psi
 from jaxpost.families import AbstractFamily
+from jaxpost.law._enumeration import EnumeratedLaw
 from jaxpost.law._expectation import expectation
 from jaxpost.law._experiment import (
     MAX_N,
     Case,
     Experiment,
+    PointOrPrior,
     experiment_of,
     refuse_failures,
 )
 from jaxpost.law._function import Function, features_of
-from jaxpost.law._hypotheses import Point
+from jaxpost.law._hypotheses import Hypothesis, Point
 from jaxpost.law._log_odds_law import LogOddsLaw
+from jaxpost.law._methods import Formula, choose_methods
 from jaxpost.law._quantile import quantile
 from jaxpost.numerics import are_too_many
 from jaxpost.priors import AbstractPrior
 
 
-def _tails(case: Case, order: int) -> Array:
-    """P(posterior ≤ q) and P(posterior > q)."""
+def _tails(case: Case, order: int, enumerates: bool = False) -> Array:
+    """P(posterior ≤ q) and P(posterior > q), where q is the case's argument."""
     law, q = LogOddsLaw.of(case, ties=-1.0), case.argument
-    contrast = law.contrast
+    contrast, exact = law.contrast, law.contrast.log_odds_of(q)
     # A float stands for all that round to it, which near 1 spans a wide range of log odds.
-    coarse = contrast.log_odds_of(q) + lax.stop_gradient(
+    coarse = exact + lax.stop_gradient(
         jnp.where(contrast.is_density | (q >= 1), 0.0, -jnp.log1p(-(2.0**-54) / (1 - q)))
     )
-    threshold = coarse if law.family.lattice else contrast.log_odds_of(q)
+    threshold = coarse if law.family.lattice else exact
     is_above = (contrast.prior_log_odds > law.eased(coarse, contrast.prior_noise)) | (q < 0)
+    certain = jnp.where(
+        jnp.isnan(contrast.prior_log_odds), jnp.nan, jnp.stack([~is_above, is_above])
+    )
+    is_random = (case.n > 0) & (q >= 0)
+    if enumerates:
+        return jnp.where(is_random, EnumeratedLaw.of(law).tails(threshold), certain) + law.guard
 
     def tails(law: LogOddsLaw) -> tuple[Array, Array]:
-        found, crossings = law.cross(law.tabulate(), threshold)
-        values = law.chances(crossings, threshold, order).to_float()
-        values = jnp.where((case.n > 0) & (q >= 0), values, jnp.stack([~is_above, is_above]))
-        is_doubtful = law.is_doubtful(found, crossings.cuts, threshold)
-        return jnp.where(found.failed, jnp.nan, jnp.minimum(values, 1.0)), is_doubtful
+        grid, crossings = law.cross(law.tabulate(), threshold)
+        values = jnp.where(is_random, law.chances(crossings, threshold, order).to_float(), certain)
+        is_doubtful = law.is_doubtful(grid, crossings.cuts, threshold)
+        return jnp.where(grid.failed, jnp.nan, jnp.minimum(values, 1.0)), is_doubtful
 
     values, is_sure = law.confirmed(tails, 2)
     return values * jnp.where(is_sure, 1.0, jnp.nan) + law.guard
 
 
-class PosteriorLaw(eqx.Module):
-    """The result of `posterior_law`. An argument of a method broadcasts against `shape`."""
+def _enumerated_quantile(case: Case, _: int) -> Array:
+    law = LogOddsLaw.of(case, ties=-1.0)
+    log_odds, contrast = EnumeratedLaw.of(law).quantile(case.argument), law.contrast
+    return contrast.value(jnp.where(case.n > 0, log_odds, contrast.prior_log_odds)) + law.guard
+
+
+def _enumerated_mean(case: Case, _: int) -> Array:
+    law = LogOddsLaw.of(case, ties=-1.0)
+    at_start = law.contrast.value(law.contrast.prior_log_odds)
+    return jnp.where(case.n > 0, EnumeratedLaw.of(law).mean(), at_start) + law.guard
+
+
+def _mean(case: Case, order: int) -> Array:
+    identity = Function(Closure("f", lambda q: q), np.zeros(()), np.zeros(0))
+    return expectation(dataclasses.replace(case, argument=identity), order)
+
+
+def _map(by_crossings: Formula, by_enumeration: Formula | None, shape: tuple[int, ...] = ()) -> Map:
+    return Map(
+        bound(choose_methods, by_crossings=by_crossings, by_enumeration=by_enumeration), shape
+    )
+
+
+_TAILS = _map(_tails, bound(_tails, enumerates=True), (2,))
+_QUANTILE, _MEAN = _map(quantile, _enumerated_quantile), _map(_mean, _enumerated_mean)
+_EXPECTATION = _map(expectation, None)
+
+
+class PosteriorLaw(AbstractPrinted):
+    """The result of `posterior_law`: the law of the posterior, as a random variable.
+
+    The argument of a method broadcasts against `shape`, and the result has that broadcast shape.
+    A value that cannot be had to its accuracy is a `ValueError`, or NaN under tracing.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> prior = priors.Discrete(atoms=[0.25, 0.75], weights=[1, 1])
+    >>> law = posterior_law(families.Bernoulli(), prior, 0.75, 0.75, n=2)
+    >>> print(f"{law.sf(0.6):.4f} {law.quantile(0.25):.4f} {law.mean():.4f}")
+    0.5625 0.5000 0.7000
+    """
 
     experiment: Experiment
     n: Array
@@ -80,23 +128,24 @@ class PosteriorLaw(eqx.Module):
         return broadcast_batch_shapes(self.experiment) + self.n.shape
 
     @broadcasting
-    def _each(self, cells: Map, argument: Any) -> Array:
+    def _each(self, quantity: Map, argument: Array, valid: Array) -> Array:
         experiment = with_trailing_axes(self.experiment, self.n.ndim)
-        return cells(Case(experiment, without_slope("n", self.n), argument))
+        case = Case(experiment, without_slope("n", self.n), argument)
+        return quantity(case, wanted=valid & self.valid)
 
-    @broadcasting
-    def _checked(self, values: Array, valid: Array, what: str, hint: str = "") -> jax.Array:
-        enforce([refuse_failures(values, what, hint)])
-        return nan_where_invalid(values, valid & self.valid)
+    def _checked(self, values: Array, what: str, hint: str = "") -> jax.Array:
+        refuse_failures(self.experiment.family, values, what, hint)
+        return as_result(values)
 
     def _tail(self, q: ArrayLike, side: int) -> jax.Array:
-        q = as_real("q", q)
-        valid = enforce([Requirement("q", q, q == q, "be a number")])
-        values = self._each(cellwise(_tails, (2,)), q)[..., side]
-        return self._checked(values, valid, "the law of the posterior")
+        value = as_real("q", q)
+        valid = enforce([Requirement("q", value, value == value, "be a number")])
+        return self._checked(
+            self._each(_TAILS, value, valid)[..., side], "the law of the posterior"
+        )
 
     def cdf(self, q: ArrayLike) -> jax.Array:
-        """P(posterior ≤ q)."""
+        """P(posterior ≤ q). A posterior that differs from q only by rounding counts as equal."""
         return self._tail(q, 0)
 
     def sf(self, q: ArrayLike) -> jax.Array:
@@ -105,14 +154,19 @@ class PosteriorLaw(eqx.Module):
 
     def quantile(self, p: ArrayLike) -> jax.Array:
         """The least q with `cdf(q)` ≥ p. For p = 0 it is the least value of the posterior."""
-        p = as_real("p", p)
-        valid = enforce([Requirement("p", p, (p >= 0) & (p <= 1), "be within [0, 1]")])
-        return self._checked(self._each(cellwise(quantile), p), valid, "the quantile")
+        share = as_real("p", p)
+        valid = enforce([Requirement("p", share, (share >= 0) & (share <= 1), "be within [0, 1]")])
+        return self._checked(self._each(_QUANTILE, share, valid), "the quantile")
 
-    def expect(self, f: Callable[[Array], Array], *, log_odds: bool = False) -> jax.Array:
-        """E f(posterior), for a JAX function from a number to a number.
+    def expect(self, f: Callable[[jax.Array], ArrayLike], *, log_odds: bool = False) -> jax.Array:
+        """E f(posterior).
 
-        With `log_odds`, f is given those, or the log of a density. They never round to an end.
+        Parameters
+        ----------
+        f
+            A JAX function from a number to a number. It may have jumps, kinks and narrow bumps.
+        log_odds
+            Give f the log odds, or the log of a density. Those never round to an end of the range.
         """
         closure, given = Closure("f", f), self.experiment
         may_be_density = isinstance(given.hypothesis, Point) and not given.prior.is_discrete
@@ -121,31 +175,32 @@ class PosteriorLaw(eqx.Module):
         demand = "be at most about a thousand"
         fits = ~are_too_many(places) if len(places) else np.True_
         valid = enforce([Requirement("the number of jumps of f", np.inf, fits, demand)])
-        return self._expect(Function(closure, np.array(float(log_odds)), places), valid)
-
-    def _expect(self, function: Function, valid: Array) -> jax.Array:
+        values = self._each(
+            _EXPECTATION, Function(closure, np.array(float(log_odds)), places), valid
+        )
         hint = (
             "f to have a finite mean that does not rest on posteriors too near 0 or 1 for a float "
             "(log_odds=True gives f those in full), "
         )
-        values = self._each(cellwise(expectation), function)
-        return self._checked(values, valid, "the expectation", hint)
+        return self._checked(values, "the expectation", hint)
 
     def mean(self) -> jax.Array:
         """The expected posterior. For a point hypothesis and a point truth it is ψ(n)."""
         given = self.experiment
         if isinstance(given.hypothesis, Point) and not isinstance(given.truth, AbstractPrior):
             return psi(given.family, given.prior, given.hypothesis.theta, given.truth, self.n)
-        return self._expect(
-            Function(Closure("f", lambda q: q), np.zeros(()), np.zeros(0)), np.True_
-        )
+        return self._checked(self._each(_MEAN, np.zeros(()), np.True_), "the mean")
 
 
 @broadcasting
 def posterior_law(
-    family: AbstractFamily, prior: AbstractPrior, hypothesis: Any, truth: Any, n: ArrayLike
+    family: AbstractFamily,
+    prior: AbstractPrior,
+    hypothesis: Hypothesis,
+    truth: PointOrPrior,
+    n: ArrayLike,
 ) -> PosteriorLaw:
-    """The law of the posterior of a hypothesis, after n observations drawn under `truth`.
+    """The law of P(hypothesis | x), where x is n observations drawn under `truth`.
 
     Parameters
     ----------
@@ -159,16 +214,21 @@ def posterior_law(
     n
         Sample sizes, up to 10⁹.
 
+    Returns
+    -------
+    PosteriorLaw
+        Its `shape` is the broadcast shape of all the parameters, followed by the shape of `n`.
+
     Examples
     --------
     >>> from jaxpost import families, priors
     >>> prior = priors.Discrete(atoms=[0.25, 0.75], weights=[1, 1])
     >>> law = posterior_law(families.Bernoulli(), prior, 0.75, 0.75, n=2)
-    >>> [round(x, 6) for x in law.cdf([0.1, 0.5, 0.9]).tolist()]
+    >>> [round(x, 6) for x in law.cdf([0.2, 0.5, 1]).tolist()]
     [0.0625, 0.4375, 1.0]
     """
-    (experiment, valid), n = experiment_of(family, prior, hypothesis, truth), as_sizes(n)
+    (experiment, valid), sizes = experiment_of(family, prior, hypothesis, truth), as_sizes(n)
     # An improper prior has no posterior before the first observation.
     least = int(not experiment.prior.is_proper_for(family))
-    valid = per_problem(valid, n) & enforce([family.size_requirement(n, least, MAX_N)])
-    return PosteriorLaw(experiment, n, valid)
+    valid = per_problem(valid, sizes) & enforce([family.size_requirement(sizes, least, MAX_N)])
+    return PosteriorLaw(experiment, sizes, valid)

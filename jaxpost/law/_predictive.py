@@ -88,7 +88,7 @@ def sum_between(
     The cuts are sorted and padded with ∞. On a lattice each is the first integer of a stretch.
     """
     cuts, spacing = lax.stop_gradient(cuts), float(family.lattice)
-    whole, channels = family.statistic(ANY_THETA, n), 1 if weigh is None else 3
+    whole, channels = family.statistic(family.space.spread(0.5), n), 1 if weigh is None else 3
     peaks, deviations = statistics_at(family, truth.landmarks((0.0,)), n)
     is_charted = may_be_heavy and isinstance(family, Normal)
     stops = jnp.append(cuts, halfway_points(peaks, whole.scale)) if is_charted else cuts

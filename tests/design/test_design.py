@@ -15,7 +15,6 @@ from scipy import special, stats
 import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost.files import build_family, build_problem
-from jaxpost.inference import _marginal_table as _rows
 
 COIN, UNIFORM = families.Bernoulli(), priors.Beta(1, 1)
 # At these n the power is 4/5 exactly. The published answers start after them.
@@ -72,13 +71,6 @@ def test_both_methods_on_a_grid(rng):
         logs = stats.betabinom(n[m], a[i, 0, 0], 2).logpmf(k), stats.binom(n[m], 0.3).logpmf(k)
         expected[i, j, f, m] = scipy_power(*logs, stats.binom(n[m], theta[j, 0]).pmf(k), factor[f])
     np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-250)
-
-
-def test_truncated_betas_agree_with_quadrature(rng):
-    a, b, low = *rng.uniform(0.3, 20, (2, 6)), np.array([0, 0, 0.1, 0.3, 0.5, 0.7])
-    prior = priors.Truncated(priors.Beta(a, b), low, [0.2, 0.9, 1, 0.6, 1, 0.9])
-    got, expected = _rows._by_incomplete_beta(prior, 3000), _rows._by_marginals(prior, 3000)
-    np.testing.assert_allclose(got, expected, rtol=1e-11, atol=_rows.least_reliable(prior))
 
 
 def test_a_bayes_factor_on_the_threshold_counts():

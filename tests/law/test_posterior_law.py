@@ -140,7 +140,7 @@ BAD = {
     "truth must be a proper prior": lambda: jp.posterior_law(
         families.Poisson(), PRIOR, 0.2, priors.Flat(), 1
     ),
-    "family must be Bernoulli": lambda: jp.posterior_law(families.Cauchy(), PRIOR, 0.2, 0.5, 1),
+    "one number as its sufficient": lambda: jp.posterior_law(families.Cauchy(), PRIOR, 0.2, 0.5, 1),
 }
 
 

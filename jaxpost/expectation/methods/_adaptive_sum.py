@@ -36,7 +36,7 @@ def tolerance(problem: Problem, statistic: Domain) -> Array:
     return jnp.minimum(4 * EPSILON * signal, 1e-11) + (3e-13 if problem.prior.is_named else 3e-11)
 
 
-def _law_error(family: AbstractFamily, theta: Array, n: Array) -> Array:
+def law_error(family: AbstractFamily, theta: Array, n: Array) -> Array:
     """How far a user's law is from having mass 1 and the mean that its log-partition implies."""
     statistic = family.statistic(theta, n)
 
@@ -116,7 +116,7 @@ class Summand(NamedTuple):
         """The total, or NaN if a user's law is too far from being one to give it."""
         if not self.family.is_checked:
             return total
-        error = _law_error(*lax.stop_gradient((self.family, self.theta1, self.n)))
+        error = law_error(*lax.stop_gradient((self.family, self.theta1, self.n)))
         allowed = self.family.accuracy * jnp.maximum(jnp.abs(total.log), 1.0)
         is_sound = (error < allowed) & (self.rounding < allowed)
         return total * Scaled(jnp.where(is_sound, 0.0, jnp.nan))

@@ -1,7 +1,8 @@
-"""The tuned kernel for runs of n, with trials and a prior that needs quadrature.
+"""ψ over a run of n from the table of marginals, for trials and a prior that needs quadrature.
 
-Only the largest n of a run is integrated. With R the marginal likelihood over that at θ0, the rest
-follow from R(n, k) = (1 − θ0) R(n + 1, k) + θ0 R(n + 1, k + 1), in which nothing cancels.
+Only the largest n of a run is integrated. The table here holds R(n, k), the marginal likelihood
+over the likelihood at θ0. Its entries can lie beyond the range of floats, so a row is kept as the
+ratios of its neighbours.
 """
 
 import jax.numpy as jnp
@@ -10,20 +11,21 @@ from jax import lax
 
 from jaxpost.engine import Array, Batch, each_strip
 from jaxpost.expectation._problem import Problem
-from jaxpost.families import AbstractTrials
+from jaxpost.inference._marginal_table import has_table, one_trial_fewer
 from jaxpost.numerics import Split, exp, log
 
 WIDTH = 256
+"""The sizes in a run, which share one row of integrals."""
 _LEAST_LENGTH = 32  # Fewer n would not repay a second compilation.
-_COUNTS = 2048
-_BLOCK = 16
+_COUNTS = 2048  # The length of a row. Every step down costs this much, whatever n is.
+_BLOCK = 16  # Counts that are integrated together, and all wait for the slowest.
 _MAX_LOG_CHANGE = 3000.0  # A term keeps the rounding of its log at the largest n.
 
 
 def suits(batch: Batch) -> bool:
     family, prior = batch.problem.family, batch.problem.prior
     is_long = batch.n.shape[-1] >= _LEAST_LENGTH
-    return is_long and isinstance(family, AbstractTrials) and prior.needs_quadrature(family)
+    return is_long and has_table(family) and prior.needs_quadrature(family)
 
 
 def _run(problem: Problem, n: Array) -> Array:
@@ -48,7 +50,7 @@ def _run(problem: Problem, n: Array) -> Array:
         terms = jnp.where(k <= row, logs, -jnp.inf)
         top = terms.max()
         out = jnp.where(wanted & (trials == row), top + log(exp(terms - top).sum()), out)
-        gain = (1 - theta0) + theta0 * growth
+        gain = one_trial_fewer(1.0, growth, 1 - theta0, theta0)  # R(row − 1, k) / R(row, k).
         # Kahan's sum, since the logs may start far larger than they end.
         step = log((row - k) / (row * (1 - theta1) * gain)) - lost
         moved = logs + step
