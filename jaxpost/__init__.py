@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxpost import scanning as scanning
     from jaxpost.design import evidence_probability, evidence_region, sample_size
     from jaxpost.engine import methods_used
+    from jaxpost.estimators import credible_interval, posterior_quantile
     from jaxpost.expectation import Modes, log_psi, modes, psi
     from jaxpost.files import read_problem
     from jaxpost.law import Atoms, Interval, posterior, posterior_law
@@ -51,6 +52,7 @@ __all__ = [
     "bounded_curvature",
     "certify",
     "certify_table",
+    "credible_interval",
     "curvature",
     "decay_rate",
     "design",
@@ -71,6 +73,7 @@ __all__ = [
     "plot",
     "posterior",
     "posterior_law",
+    "posterior_quantile",
     "priors",
     "problem_at",
     "psi",
@@ -87,6 +90,7 @@ __all__ = [
 _HOMES = {
     "design": "evidence_probability evidence_region sample_size",
     "engine": "methods_used",
+    "estimators": "credible_interval posterior_quantile",
     "expectation": "Modes log_psi modes psi",
     "files": "read_problem",
     "law": "Atoms Interval posterior posterior_law",

@@ -49,6 +49,7 @@ from jaxpost.engine._devices import cores, enlarged, on_cpu
 from jaxpost.engine._drivers import as_result, run
 from jaxpost.engine._elementwise import elementwise
 from jaxpost.engine._identity import lasting_digest
+from jaxpost.engine._layouts import Layout, in_layouts
 from jaxpost.engine._loops import Cells, empty, unfused, write_blocks, write_rows
 from jaxpost.engine._map import Map, cellwise
 from jaxpost.engine._methods import BatchMethod, Method, bound, each_cell, each_strip
@@ -87,6 +88,7 @@ __all__ = [
     "Closure",
     "Derivative",
     "Key",
+    "Layout",
     "Map",
     "Method",
     "N",
@@ -120,6 +122,7 @@ __all__ = [
     "first_nan",
     "for_each",
     "gathered",
+    "in_layouts",
     "is_traced",
     "is_tuned_for_cpu",
     "lasting_digest",

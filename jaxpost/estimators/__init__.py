@@ -11,8 +11,11 @@ from jaxpost.estimators._jump_process import Jumps
 from jaxpost.estimators._limit import Limit, limit
 from jaxpost.estimators._maximum import maximum_likelihood
 from jaxpost.estimators._posterior import (
+    CredibleInterval,
+    credible_interval,
     posterior_density,
     posterior_mean,
+    posterior_quantile,
     posterior_variance,
     rescaled_density,
     summary,
@@ -36,6 +39,7 @@ from jaxpost.estimators._singularities import (
 )
 
 __all__ = [
+    "CredibleInterval",
     "Estimate",
     "Expansion",
     "FractionalBrownian",
@@ -53,6 +57,7 @@ __all__ = [
     "condition_i",
     "condition_ii",
     "condition_iii",
+    "credible_interval",
     "cusp_constant",
     "expansion",
     "hellinger",
@@ -61,6 +66,7 @@ __all__ = [
     "normalising_factor",
     "posterior_density",
     "posterior_mean",
+    "posterior_quantile",
     "posterior_variance",
     "psi",
     "rate",

@@ -58,9 +58,9 @@ _IDENTITIES = np.array(
 class Expansion(NamedTuple):
     """The bias goes as `bias` / n, and the risk as 1 / (n · `information`) + `risk` / n²."""
 
-    bias: Array
-    risk: Array
-    information: Array
+    bias: jax.Array
+    risk: jax.Array
+    information: jax.Array
 
 
 class _Point(eqx.Module):
@@ -96,19 +96,19 @@ def _expansion(point: _Point, _: int) -> Array:
     units = information ** np.array([1, 1.5, 2, 0.5])
     is_smooth = (jnp.abs(_IDENTITIES @ means) < 1e-7 * (_IDENTITIES @ jnp.abs(means) + units)).all()
 
-    belief = UnnormalisedPrior.of(point.family, point.prior)
-    log_prior, tilt, bend = _derivatives(belief.log_density, point.theta, 2)
+    prior = UnnormalisedPrior.of(point.family, point.prior)
+    log_prior, tilt, bend = _derivatives(prior.log_density, point.theta, 2)
     is_level = (
-        (belief.support.low < point.theta)
-        & (point.theta < belief.support.high)
+        (prior.support.low < point.theta)
+        & (point.theta < prior.support.high)
         & jnp.isfinite(log_prior)
     )
     sides = point.theta + (1e-9 * jnp.abs(point.theta) + 1e-100) * np.array([-1, 1])
-    left, right = slope(belief.log_density, sides)
+    left, right = slope(prior.log_density, sides)
     is_level &= jnp.abs(right - left) <= 1e-6 * (1 + jnp.abs(tilt)) + 2 * jnp.abs(bend) * jnp.ptp(
         sides
     )
-    is_level &= ~(belief.atoms == point.theta).any()
+    is_level &= ~(prior.atoms == point.theta).any()
 
     # The slope in θ of E h is E h′ + E h·l′.
     growth, skew = 2 * m11 + cubed, third + m11
@@ -131,6 +131,19 @@ def _expansion(point: _Point, _: int) -> Array:
 @broadcasting
 def expansion(family: AbstractModel, prior: AbstractPrior, theta: ArrayLike) -> Expansion:
     """c and c₁ of the posterior mean, by autodiff. For a location family and `Flat`, c₁ is C₁.
+
+    The bias is c / n and the risk is 1 / (n·I) + c₁ / n², but for terms of higher order.
+
+    Parameters
+    ----------
+    family, prior
+        As for `posterior_mean`. The prior must have a smooth, positive density at θ.
+    theta
+        The true value.
+
+    Returns
+    -------
+    `.bias` (c), `.risk` (c₁) and `.information` (I), in the broadcast shape of the parameters.
 
     Raises
     ------
@@ -169,9 +182,28 @@ def absolute_moment(family: AbstractModel, theta: ArrayLike, p: ArrayLike) -> ja
     """Theorem 4's limit of n^(p/2) · E|estimate − θ|^p: (2 / I)^(p/2) · Γ((p + 1) / 2) / √π.
 
     The constant that is printed in (6) is √2 times this.
+
+    Parameters
+    ----------
+    family, theta
+        A regular family, and the true value.
+    p
+        The power, which is positive.
+
+    Returns
+    -------
+    The broadcast shape of the parameters, θ and p.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> print(f"{absolute_moment(families.Normal(3), 0, 2):.6f}")
+    9.000000
     """
-    p = as_real("p", p)
-    valid, information = enforce([positive("p", p)]), fisher_information(family, theta)
+    power = as_real("p", p)
+    valid, information = enforce([positive("p", power)]), fisher_information(family, theta)
     return nan_where_invalid(
-        jnp.exp(p / 2 * jnp.log(2 / information) + gammaln((p + 1) / 2)) / math.sqrt(math.pi), valid
+        jnp.exp(power / 2 * jnp.log(2 / information) + gammaln((power + 1) / 2))
+        / math.sqrt(math.pi),
+        valid,
     )

@@ -4,12 +4,25 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import special
 
 from jaxpost.estimators._process import AbstractProcess, Path
-from jaxpost.inference import exponential_moments
 
-_DEPTH = 36.0
-_MOST_EVENTS = 10**7
+_DEPTH = 36.0  # exp(−36) is the relative spacing of floats.
+_MOST_EVENTS = 10**7  # A path of so many takes seconds.
+
+
+def _exponential_moments(
+    start: np.ndarray, length: np.ndarray, log_start: np.ndarray, slope: np.ndarray
+) -> np.ndarray:
+    """∫ u^k exp(log_start + slope · (u − start)) over each segment, for k = 0, 1, 2."""
+    rises, rate = slope > 0, np.maximum(abs(slope), 1e-50)
+    run, sign = np.where(rises, length, 0.0), np.where(rises, -1.0, 1.0)
+    peak, height = start + run, np.exp(log_start + slope * run)
+    m0, m1, m2 = (
+        special.gammainc(k + 1, rate * length) * max(k, 1) / rate ** (k + 1) for k in range(3)
+    )
+    return height * np.stack([m0, peak * m0 + sign * m1, peak * (peak * m0 + 2 * sign * m1) + m2])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +71,7 @@ class Jumps(AbstractProcess):
         ]
         u, y = np.append(-lines[0][0][::-1], lines[1][0]), np.append(lines[0][1][::-1], lines[1][1])
         below, above = (
-            exponential_moments(side[0], side[1], side[2] - y.max(), side[3]).sum(axis=1)
+            _exponential_moments(side[0], side[1], side[2] - y.max(), side[3]).sum(axis=1)
             for side in (left, right)
         )
         return Path.of(u, y, y.max(), above + below * [1, -1, 1])

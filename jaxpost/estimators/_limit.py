@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpost.engine import ArrayLike
+from jaxpost.engine import ArrayLike, Key, as_result
 from jaxpost.estimators._averages import Average, Estimate
 from jaxpost.estimators._jump_process import Jumps
 from jaxpost.estimators._process import AbstractProcess, Gaussian, Path
@@ -22,8 +22,8 @@ from jaxpost.files import whole_number
 from jaxpost.inference import as_family
 from jaxpost.theory import fisher_information
 
-_MAX_DRAWS = 10**8
-_PATHS = 4000
+_MAX_DRAWS = 10**8  # They take 800 MB.
+_PATHS = 4000  # The standard error is then a sixtieth of the spread of one path's value.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,23 +36,23 @@ class Limit:
     process: AbstractProcess
     rate: Rate
 
-    def sample(self, key: Any, size: Any) -> jax.Array:
+    def sample(self, key: Key, size: int | tuple[int, ...]) -> jax.Array:
         """Draws of ζ, in a number or a shape."""
         count = whole_number("size", np.prod(size), 0, _MAX_DRAWS)
-        return jax.device_put(self.process.draws(generator(key), count)[0].reshape(size))
+        return as_result(self.process.draws(generator(key), count)[0].reshape(size))
 
-    def path(self, key: Any) -> Path:
+    def path(self, key: Key) -> Path:
         """One path of Y, with η₀ and ζ."""
         return self.process.path(generator(key))
 
-    def _mean(self, key: Any, paths: int, f: Any) -> Estimate:
+    def _mean(self, key: Key, paths: int, f: Any) -> Estimate:
         average = Average()
         average.add(
             f(*self.process.draws(generator(key), whole_number("paths", paths, 2, _MAX_DRAWS)))
         )
         return average.result()
 
-    def second_moment(self, key: Any = 0, paths: int = _PATHS) -> Estimate:
+    def second_moment(self, key: Key = 0, paths: int = _PATHS) -> Estimate:
         """E ζ². It is exact where there is a formula, and otherwise has a `.standard_error`."""
         exact = self.process.exact_second_moment()
         # It is also the mean variance of η₀, which varies much less than ζ² does.
@@ -62,7 +62,7 @@ class Limit:
             else Estimate(exact)
         )
 
-    def mean_density(self, key: Any = 0, paths: int = _PATHS) -> Estimate:
+    def mean_density(self, key: Key = 0, paths: int = _PATHS) -> Estimate:
         """E η₀(0), the limit of ψ_θ,θ(n) / φ(n), by simulation."""
         return self._mean(key, paths, lambda _, __, log_area: np.exp(-log_area))
 
@@ -105,6 +105,15 @@ def limit(family: AbstractModel, theta: ArrayLike) -> Limit:
 
     Its `.process` is `Gaussian` for a regular family and at √(n ln n), `Jumps` for Theorem 2,
     `FractionalBrownian` for cusps, and `PoissonIntegral` for poles and zeros.
+
+    Parameters
+    ----------
+    family, theta
+        One family whose θ is a number, and one θ, both concrete.
+
+    Returns
+    -------
+    A `Limit`, which draws ζ, the limit of φ(n) · (estimate − θ), and gives its second moment.
 
     Examples
     --------

@@ -16,25 +16,28 @@ from jaxpost.engine import (
     nan_where_invalid,
 )
 from jaxpost.families import AbstractModel
-from jaxpost.inference import Pieces, Run, Sample, checked_data, each_sample, likelihood_of
+from jaxpost.inference import Pieces, Run, Sample, checked_data, each_sample
 from jaxpost.numerics import Split, bisect, polished, slope
-from jaxpost.priors import Flat
+from jaxpost.priors import Flat, Window
 
-_DEPTH = 4.0
+_DEPTH = 4.0  # A run is skipped if its estimated top is this far below the best log so far.
+# As shares of a piece. They crowd towards the ends, beside which a peak can be narrow.
 _FROM_EACH_END = np.array([1e-9, 1e-3, 0.02, 0.1, 0.25, 0.4, 0.5])
-_FARTHEST = 1e9  # In scales.
+_FARTHEST = 1e9  # In scales. An endless piece is searched this far.
 
 
-def _maximum(sample: Sample, order: int) -> Array:
+def _search_over_pieces(sample: Sample, order: int) -> Array:
     """It is ∞ if the likelihood is unbounded, and NaN if it is 0 throughout."""
-    likelihood = likelihood_of(sample)
+    likelihood = sample.likelihood()
     pivot = lax.stop_gradient(jnp.clip(likelihood.centre, *likelihood.support))
 
     def log(theta: Split) -> Array:
         return likelihood.log(theta, pivot)
 
     finest = jnp.minimum(likelihood.scale, likelihood.spike)
-    pieces = Pieces.of(log, likelihood.points, likelihood.support, finest, likelihood.is_spiky)
+    pieces = Pieces.of(
+        log, likelihood.points, Window(*likelihood.support), finest, likelihood.is_spiky
+    )
     start, centre = pieces.peak()
     reach = _FARTHEST * likelihood.scale
 
@@ -42,7 +45,7 @@ def _maximum(sample: Sample, order: int) -> Array:
         return slope(lambda theta: log(Split(theta)), theta)
 
     def climb(run: Run) -> tuple[Array, Array]:
-        """The height and the place of the best point in one gap. Its ends count by their limits."""
+        """The height and the place of the best point in one piece. Its ends count as limits."""
         low, high = jnp.maximum(run.low, centre - reach), jnp.minimum(run.high, centre + reach)
         nudge = (
             4 * EPSILON * jnp.maximum(abs(low) * (run.low == low), abs(high) * (run.high == high))
@@ -86,7 +89,7 @@ def _maximum(sample: Sample, order: int) -> Array:
         )
 
     nothing = jnp.array(-jnp.inf), jnp.array(jnp.nan)
-    is_open = likelihood.support.low < likelihood.support.high
+    is_open = likelihood.support[0] < likelihood.support[1]
     place = lax.cond(is_open, lambda: pieces.walk(start, visit, nothing), lambda: nothing)[1]
     return jnp.where(likelihood.pole < -1e-5, jnp.inf, place)
 
@@ -97,13 +100,31 @@ def maximum_likelihood(family: AbstractModel, x: ArrayLike) -> jax.Array:
 
     Where the top is level between two observations, it is the middle of that stretch.
 
+    Parameters
+    ----------
+    family, x
+        As for `posterior_mean`.
+
+    Returns
+    -------
+    The shape of x without its last axis, broadcast with the family's parameters.
+
     Raises
     ------
     ValueError
         If there is none, as when the density has a pole.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> print(f"{maximum_likelihood(families.Cauchy(), [-1, 0, 1]) + 1:.6f}")
+    1.000000
     """
     data, valid = checked_data(family, Flat(), x)
-    found, name = each_sample(cellwise(_maximum), data), "the maximum-likelihood estimate"
+    found, name = (
+        each_sample(cellwise(_search_over_pieces), data),
+        "the maximum-likelihood estimate",
+    )
     valid = valid & enforce(
         [
             Requirement(name, found, found == found, "exist, which needs data that are possible"),

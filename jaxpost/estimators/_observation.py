@@ -8,8 +8,13 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.families import AbstractFamily, AbstractJumping, AbstractLocation, UniformScale
-from jaxpost.inference import ErrorLaw
+from jaxpost.families import (
+    AbstractFamily,
+    AbstractJumping,
+    AbstractLocation,
+    ErrorLaw,
+    UniformScale,
+)
 from jaxpost.numerics import Node, Scaled, Split, integrate_pieces, piece_edges, sum_pieces
 
 LogDensity: TypeAlias = Callable[[Array], Array]

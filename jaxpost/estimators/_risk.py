@@ -6,10 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import core
 
 from jaxpost import families
-from jaxpost.engine import Array, ArrayLike, as_key, broadcast_batch_shapes, broadcasting
+from jaxpost.engine import (
+    Array,
+    ArrayLike,
+    Key,
+    as_key,
+    broadcast_batch_shapes,
+    broadcasting,
+    compiled,
+    eagerly,
+)
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
 from jaxpost.estimators._sampling import sampler
 from jaxpost.estimators._singularities import one_point
@@ -20,28 +28,30 @@ from jaxpost.inference import (
     centred,
     check_spacing,
     checked_data,
+    moments,
     moves_with_data,
     refuse,
-    summarise,
 )
+from jaxpost.kernels import GammaKernel
 from jaxpost.numerics import slope
 from jaxpost.priors import AbstractPrior, as_scalar_prior
 from jaxpost.theory import fisher_information
 
-_PAGE = 2**20  # Of observations.
+_PAGE = 2**20  # Of observations. They take 8 MB.
 _MAX_REPLICATES = 10**9
 # With fewer, the regression on the controls would make the standard error too small.
 _LEAST_TO_CONTROL = 1000
 _FEW = 10  # Observations for each power of the error, beyond which its loss has a variance.
-_SMOOTH = families.Cauchy, families.Logistic
 
 
 class Risk(NamedTuple):
-    value: Any
+    """A simulated risk and bias. Each field has the shape of n."""
+
+    value: np.ndarray
     """E|estimate − θ|^p."""
-    standard_error: Any
-    bias: Any
-    bias_standard_error: Any
+    standard_error: np.ndarray
+    bias: np.ndarray
+    bias_standard_error: np.ndarray
 
 
 def pages(key: Any, n: int, replicates: int) -> Iterator[tuple[Array, int]]:
@@ -57,7 +67,7 @@ def one_prior(prior: Any) -> Any:
     return prior
 
 
-@jax.jit
+@compiled
 def _controls(family: Any, z: Array, information: Array) -> tuple[Array, Array]:
     """The observed information and the squared score, less their means."""
     scores, bends = jax.jvp(lambda z: slope(family.log_shape, z), (z,), (jnp.ones_like(z),))
@@ -66,11 +76,9 @@ def _controls(family: Any, z: Array, information: Array) -> tuple[Array, Array]:
 
 def _has_power_tails(family: Any) -> bool:
     """Whether the estimate from a few observations can have a tail that falls only as a power."""
-    if isinstance(family, families.AbstractLocation):
-        centre, scale = family.bulk()
-        near, far = family.log_shape(centre + scale * np.outer([1e10, 1e20], [-1, 1]))
-        return bool((far > near - 1e3).any())
-    return isinstance(family, families.Exponential)
+    if isinstance(family, families.AbstractUnreduced):
+        return family.has_power_tails()
+    return family.kernel is GammaKernel and not family.lattice  # A rate is one over a time.
 
 
 def _risk(
@@ -85,12 +93,12 @@ def _risk(
 ) -> list[float]:
     is_pitman, (prior, origin) = moves_with_data(family, prior), centred(family, prior, theta)
     theta, is_reduced = theta - origin, is_reduced and is_pitman and p == 2
-    is_controlled = is_reduced and isinstance(family, _SMOOTH) and replicates >= _LEAST_TO_CONTROL
+    is_controlled = is_reduced and family.is_smooth and replicates >= _LEAST_TO_CONTROL
     information = fisher_information(family, theta) if is_controlled else None
     draw, losses, errors, tail = sampler(family, theta), Average(), Average(), Tail(replicates)
     for page, size in pages(key, n, replicates):
         x = draw(page, (size, n))
-        mean, variance, status = summarise(checked_data(family, prior, x)[0])
+        mean, variance, status = moments(checked_data(family, prior, x)[0])
         refuse(status.min(), Status.VARIANCE if is_pitman and p >= 2 else Status.MEAN)
         controls = _controls(family, x, information) if is_controlled else ()
         values = variance if is_reduced else abs(mean - theta) ** p
@@ -111,7 +119,7 @@ def _risk(
 
 @broadcasting
 def risk(
-    key: Any,
+    key: Key,
     family: families.AbstractModel,
     prior: AbstractPrior,
     theta: ArrayLike,
@@ -123,20 +131,37 @@ def risk(
 ) -> Risk:
     """E|estimate − θ|^p and the bias of `posterior_mean`, from `replicates` samples of size n.
 
-    It takes one family, prior and θ. The results have the shape of n.
-
     Parameters
     ----------
     key
-        A JAX key or an integer.
+        A concrete JAX key or an integer.
+    family, prior, theta
+        One of each, and concrete.
+    n
+        Sample sizes, from 1 to 10⁶.
+    replicates
+        The number of samples for each n. Memory does not grow with it.
+    p
+        The power of the loss, which is positive.
     reduce_variance
         For a location family, `Flat` and p = 2, average the posterior variance, which has the same
         mean as the squared error; and for Cauchy and logistic data, use control variates too.
+
+    Returns
+    -------
+    `.value`, `.standard_error`, `.bias` and `.bias_standard_error`, each with the shape of n.
 
     Raises
     ------
     ValueError
         If the losses show so heavy a tail that they have no variance.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> found = risk(0, families.Normal(1), priors.Flat(), theta=0, n=25, replicates=2000)
+    >>> bool(abs(found.value - 1 / 25) < 4 * found.standard_error)
+    True
     """
     (family, theta), prior, sizes = one_point(family, theta), one_prior(prior), np.array(n, object)
     replicates, power = (
@@ -146,7 +171,7 @@ def risk(
     if power <= 0:
         raise ValueError(f"p must be positive, but it is {p}")
     listed = [whole_number("n", size, 1, MAX_N) for size in sizes.flat]
-    with core.eval_context():
+    with eagerly():
         rows = [
             _risk(
                 jax.random.fold_in(as_key(key), size),

@@ -7,39 +7,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost.engine import Array
+from jaxpost.engine import Array, compiled
 from jaxpost.estimators._inversion import Table
-from jaxpost.estimators._sampling import Line, in_chunks
-from jaxpost.families import AbstractLocation, UniformScale
+from jaxpost.estimators._sampling import NormalisedDensity, in_chunks
 from jaxpost.inference import UnnormalisedPrior
 from jaxpost.priors import nearest_atom
 
+# These only propose candidates, and any rival gives unbiased weights, so they can be coarse.
 _SHARES = (np.arange(16) + 0.5) / 16
 _GRID = np.linspace(0, 1, 129)
 _ZOOMS, _ZOOM = 5, np.linspace(0, 1, 17)
 _PEAKS = 4  # The first candidates are coarse, so the best of them may not lead to the best θ.
 
 
-@jax.jit
+@compiled
 def _log_prior(family: Any, prior: Any, theta: Array) -> Array:
     """The log density, and the log weight of any atom there."""
-    belief = UnnormalisedPrior.of(family, prior)
-    is_inside = belief.support.contains(theta) & family.space.contains(theta)
-    density, weight = jnp.where(is_inside, belief.log_density(theta), -jnp.inf), -jnp.inf
-    if len(belief.atoms):
-        is_here = belief.atoms == nearest_atom(belief.atoms, theta)[:, None]
-        weight = jax.nn.logsumexp(jnp.where(is_here, belief.log_weights, -jnp.inf), axis=-1)
+    weighted = UnnormalisedPrior.of(family, prior)
+    is_inside = weighted.support.contains(theta) & family.space.contains(theta)
+    density, weight = jnp.where(is_inside, weighted.log_density(theta), -jnp.inf), -jnp.inf
+    if len(weighted.atoms):
+        is_here = weighted.atoms == nearest_atom(weighted.atoms, theta)[:, None]
+        weight = jax.nn.logsumexp(jnp.where(is_here, weighted.weights.to_log(), -jnp.inf), axis=-1)
     return jnp.stack(jnp.broadcast_arrays(density, weight), axis=-1)
 
 
-@jax.jit
+@compiled
 def _prior_marks(family: Any, prior: Any) -> Array:
-    belief = UnnormalisedPrior.of(family, prior)
-    return jnp.hstack([belief.atoms, belief.points, *belief.support])
+    weighted = UnnormalisedPrior.of(family, prior)
+    return jnp.hstack([weighted.atoms, weighted.points, *weighted.support])
 
 
 class Rivals(NamedTuple):
-    line: Line
+    """The values of θ that compete with θ0 for the posterior."""
+
+    density: NormalisedDensity
     prior: Any
     fixed: np.ndarray
     """Candidates that do not depend on the data."""
@@ -48,22 +50,22 @@ class Rivals(NamedTuple):
     scale: float
 
     @staticmethod
-    def of(line: Line, prior: Any, theta0: float, theta1: float) -> "Rivals":
-        family, errors, scale = line.family, np.zeros(0), abs(theta0)
+    def of(density: NormalisedDensity, prior: Any, theta0: float, theta1: float) -> "Rivals":
+        family, errors, scale = density.family, np.zeros(0), abs(theta0)
         fixed = np.hstack(
             [theta0, theta1, theta0 + (theta1 - theta0) * _GRID, family.space.spread(_GRID)]
         )
-        if not isinstance(family, AbstractLocation):
+        if family.space.high - family.space.low < np.inf:
             scale = family.space.high - family.space.low
-        elif not isinstance(family, UniformScale):
-            table = Table.of(lambda *x: line.log_density(0.0, *x), line.cuts(0.0), 1e-6)
-            errors = np.append(table.quantiles(_SHARES), line.cuts(0.0))
+        elif family.is_shift:
+            table = Table.of(lambda *x: density.log(0.0, *x), family.features_at(0.0), 1e-6)
+            errors = np.append(table.quantiles(_SHARES), family.features_at(0.0))
             scale = float(family.bulk()[1])
-        return Rivals(line, prior, np.append(fixed, _prior_marks(family, prior)), errors, scale)
+        return Rivals(density, prior, np.append(fixed, _prior_marks(family, prior)), errors, scale)
 
     def log_weights(self, theta: np.ndarray, n: int) -> np.ndarray:
         """Roughly the log of the prior's mass that n observations cannot tell from each θ."""
-        found = in_chunks(lambda x: _log_prior(self.line.family, self.prior, x), 2**11, theta)
+        found = in_chunks(lambda x: _log_prior(self.density.family, self.prior, x), 2**11, theta)
         return np.logaddexp(found[:, 0] + np.log(self.scale / n**0.5), found[:, 1])
 
     def best(self, fit: Callable[[np.ndarray], np.ndarray], data: np.ndarray, n: int) -> np.ndarray:

@@ -6,25 +6,21 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import core
 
-from jaxpost.engine import Array, ArrayLike, as_key
+from jaxpost.engine import Array, ArrayLike, Key, as_key, as_result, compiled, eagerly
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._singularities import log_mass, one_point
 from jaxpost.families import (
     AbstractFamily,
-    AbstractJumping,
-    AbstractLocation,
     AbstractModel,
-    UniformScale,
+    AbstractUnreduced,
 )
-from jaxpost.inference import ErrorLaw
 from jaxpost.numerics import Split
 
-_AT_ONCE = 2**14
+_AT_ONCE = 2**14  # Enough points to make the cost of a call small.
 
 
-def generator(key: Any) -> np.random.Generator:
+def generator(key: Key) -> np.random.Generator:
     """For work that is done in NumPy."""
     return np.random.default_rng(np.asarray(jax.random.bits(as_key(key), (4,), np.uint32)))
 
@@ -36,74 +32,73 @@ def in_chunks(f: Callable[..., Array], size: int, *arrays: np.ndarray) -> np.nda
     return np.concatenate([f(*chunk) for chunk in zip(*padded, strict=True)])[:count]
 
 
-@jax.jit
-def _log_density(family: Any, theta: Array, origin: Array, offset: Array) -> Array:
-    if isinstance(family, AbstractJumping):
-        return family.log_density(origin + offset, theta)
-    if isinstance(family, UniformScale):
-        return jax.numpy.where(
-            (origin + offset > 0) & ((origin - theta) + offset <= 0), -jax.numpy.log(theta), -np.inf
-        )
-    return ErrorLaw.of(family).log_at(-theta, Split(-origin, -offset))
+@compiled
+def _log_density(family: AbstractUnreduced, theta: Array, origin: Array, offset: Array) -> Array:
+    return family.log_density_near(Split(origin, offset), theta)
 
 
-class Line(NamedTuple):
-    """A family whose observations have a density on the line."""
+class NormalisedDensity(NamedTuple):
+    """The density of one observation, for work that is done in NumPy."""
 
     family: Any
     log_area: float
 
     @staticmethod
-    def of(family: Any) -> "Line":
-        return Line(family, log_mass(family) if isinstance(family, AbstractLocation) else 0.0)
+    def of(family: Any) -> "NormalisedDensity":
+        return NormalisedDensity(family, log_mass(family))
 
-    def log_density(self, theta: Array, origin: Array, offset: Array) -> np.ndarray:
+    def log(self, theta: Array, origin: Array, offset: Array) -> np.ndarray:
+        """At x = origin + offset. The three broadcast."""
         parts = np.broadcast_arrays(theta, origin, offset)
         f = functools.partial(_log_density, self.family)
         return in_chunks(f, _AT_ONCE, *map(np.ravel, parts)).reshape(parts[0].shape) - self.log_area
-
-    def singular(self, theta: float) -> np.ndarray:
-        if isinstance(self.family, AbstractJumping):
-            return np.array(self.family.jumps(theta), float)
-        return (
-            np.array([0, theta])
-            if isinstance(self.family, UniformScale)
-            else theta + self.family.singularities()
-        )
-
-    def cuts(self, theta: float) -> np.ndarray:
-        if isinstance(self.family, AbstractJumping | UniformScale):
-            return self.singular(theta)
-        marks = np.append(self.family.landmarks(), self.family.bulk()[0])
-        return np.append(self.singular(theta), theta + marks[marks == marks])
 
 
 def sampler(family: Any, theta: float) -> Callable[[Array, tuple[int, ...]], np.ndarray]:
     """From a key and a shape to observations."""
     if isinstance(family, AbstractFamily):
         return lambda key, shape: np.asarray(family.sample(key, theta, shape))
-    if not isinstance(family, AbstractLocation | AbstractJumping):
-        chances = np.asarray(family.probabilities(theta))
-        return lambda key, shape: generator(key).choice(
-            np.arange(float(len(chances))), shape, p=chances
+    if not isinstance(family, AbstractUnreduced):
+        outcomes, chances = (
+            np.arange(1.0 * family.outcomes),
+            np.asarray(family.probabilities(theta)),
         )
-    if isinstance(family, AbstractLocation) and (errors := family.error_sampler()):
-        place = np.multiply if isinstance(family, UniformScale) else np.add
-        return lambda key, shape: place(theta, np.asarray(errors(key, shape), float).reshape(shape))
-    line = Line.of(family)
+        return lambda key, shape: generator(key).choice(outcomes, shape, p=chances)
+    if own := family.sampler(theta):
+        return own
     # Errors are drawn about 0, where a narrow feature is not rounded away.
-    shift, theta = (theta, 0.0) if isinstance(family, AbstractLocation) else (0.0, theta)
-    table = Table.of(functools.partial(line.log_density, theta), line.cuts(theta))
+    shift, theta = (theta, 0.0) if family.is_shift else (0.0, theta)
+    log_density = functools.partial(NormalisedDensity.of(family).log, theta)
+    table = Table.of(log_density, family.features_at(theta))
     return lambda key, shape: shift + table.draw(generator(key).random((2, *shape)))
 
 
 def sample(
-    key: Any, family: AbstractModel, theta: ArrayLike, shape: int | tuple[int, ...]
+    key: Key, family: AbstractModel, theta: ArrayLike, shape: int | tuple[int, ...]
 ) -> jax.Array:
-    """Independent observations from one family at one θ. `key` is a JAX key or an integer.
+    """Independent observations from one family at one θ.
 
     A family with no sampler of its own is sampled by numerical inversion.
+
+    Parameters
+    ----------
+    key
+        A concrete JAX key or an integer.
+    family, theta
+        One family whose θ is a number, and one θ, both concrete.
+    shape
+        That of the result.
+
+    Returns
+    -------
+    The observations, as floats.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> sample(0, families.Cauchy(), 0, (2, 5)).shape
+    (2, 5)
     """
-    with core.eval_context():
+    with eagerly():
         draw = sampler(*one_point(family, theta))
-        return jax.device_put(draw(as_key(key), tuple(np.atleast_1d(shape).tolist())))
+        return as_result(draw(as_key(key), tuple(np.atleast_1d(shape).tolist())))

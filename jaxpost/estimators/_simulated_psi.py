@@ -9,32 +9,31 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import core
 
-from jaxpost.engine import ArrayLike, as_key, broadcasting, enforce, with_real_leaves
+from jaxpost.engine import ArrayLike, Key, as_key, broadcasting, eagerly, enforce, with_real_leaves
 from jaxpost.estimators._averages import HEAVIEST_TAIL, Average, Tail
 from jaxpost.estimators._inversion import Table
 from jaxpost.estimators._risk import one_prior, pages
 from jaxpost.estimators._rivals import Rivals
-from jaxpost.estimators._sampling import Line, generator
+from jaxpost.estimators._sampling import NormalisedDensity, generator
 from jaxpost.estimators._singularities import one_point, singularities
 from jaxpost.estimators._tilt import Tilt
-from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel
+from jaxpost.families import AbstractModel, AbstractUnreduced
 from jaxpost.files import whole_number
 from jaxpost.inference import (
     MAX_N,
+    At,
     Status,
+    ask,
     centred,
     check_spacing,
     checked_data,
-    log_posterior_at,
     model_requirements,
     refuse,
 )
-from jaxpost.numerics import Split
 from jaxpost.priors import AbstractPrior
 
-_STRONGEST_POLE = -1 / 3
+_STRONGEST_POLE = -1 / 3  # The square of a weight goes as the cube of the density.
 # With fewer effective samples than this, the standard error is itself uncertain by a large factor.
 _LEAST_EFFECTIVE = 25
 # Of the kinds of sample, by how many there are. Those with an outlier have the most uneven weights.
@@ -42,16 +41,18 @@ _CHANCES = [1.0], [0.5, 0.5], [0.15, 0.7, 0.15]
 
 
 class SimulatedPsi(NamedTuple):
-    log_value: Any
-    relative_error: Any
+    """ψ(n) with its standard error. Each field has the shape of n."""
+
+    log_value: np.ndarray
+    relative_error: np.ndarray
     """The standard error over the value, which is also that of `log_value`."""
 
     @property
-    def value(self) -> Any:
+    def value(self) -> np.ndarray:
         return np.exp(self.log_value)
 
     @property
-    def standard_error(self) -> Any:
+    def standard_error(self) -> np.ndarray:
         return self.value * self.relative_error
 
 
@@ -79,7 +80,7 @@ class _Proposal(NamedTuple):
     @staticmethod
     def of(start: Tilt) -> "_Proposal":
         tilt, table = start.settled()
-        points = tilt.rivals.line.singular(tilt.theta0)
+        points = tilt.rivals.density.family.singular_at(tilt.theta0)
         if tilt.theta0 == tilt.theta1 and len(points):
             # Observations very near two singular points pin the posterior down, and make its
             # height heavy-tailed.
@@ -119,16 +120,17 @@ def _check_weights(average: Average, tail: Tail, n: int) -> None:
 
 def _simulate(key: Any, start: Tilt, replicates: int) -> tuple[float, float]:
     """log ψ and its standard error."""
-    (line, prior), (theta0, theta1, n) = start.rivals[:2], start[1:4]
+    (density, prior), (theta0, theta1, n) = start.rivals[:2], start[1:4]
     proposal, average, log_scale, tail = _Proposal.of(start), Average(), None, Tail(replicates)
     for page, size in pages(key, n, replicates):
         x, log_proposal = proposal.draw(generator(page), size, n)
-        logs = line.log_density(theta1, x, 0.0).sum(axis=1) - log_proposal
+        logs = density.log(theta1, x, 0.0).sum(axis=1) - log_proposal
         # Data that either θ rules out add nothing.
-        logs[~np.isfinite(logs + line.log_density(theta0, x, 0.0).sum(axis=1))] = -np.inf
+        logs[~np.isfinite(logs + density.log(theta0, x, 0.0).sum(axis=1))] = -np.inf
         if (counts := logs > -np.inf).any():
-            data = checked_data(line.family, prior, x[counts])[0]
-            posterior, status = log_posterior_at(data, Split(theta0))
+            data = checked_data(density.family, prior, x[counts])[0]
+            query = At(np.full((1, 1), theta0), None, in_logs=True)
+            posterior, status = (found[:, 0] for found in ask(data, query))
             refuse(np.where(status == Status.IMPOSSIBLE, Status.MASS, status).min(), Status.MASS)
             logs[counts] += np.where(status == Status.IMPOSSIBLE, -np.inf, posterior)
         if log_scale is None and logs.max() > -np.inf:
@@ -144,7 +146,7 @@ def _simulate(key: Any, start: Tilt, replicates: int) -> tuple[float, float]:
 
 @broadcasting
 def psi(
-    key: Any,
+    key: Key,
     family: AbstractModel,
     prior: AbstractPrior,
     theta0: ArrayLike,
@@ -154,19 +156,42 @@ def psi(
 ) -> SimulatedPsi:
     """ψ(n) of the first paper, for a location family or one with jumps, from `replicates` samples.
 
-    It takes one family, prior, θ0 and θ1, and the results have the shape of n.
+    ψ(n) = E_θ1[posterior of θ0 after n observations]. The samples come from the tilted law that
+    carries ψ, and are weighted.
+
+    Parameters
+    ----------
+    key
+        A concrete JAX key or an integer.
+    family, prior, theta0, theta1
+        One of each, and concrete.
+    n
+        Sample sizes, from 1 to 10⁶.
+    replicates
+        The number of samples for each n.
+
+    Returns
+    -------
+    `.value`, `.standard_error`, `.log_value` and `.relative_error`, each with the shape of n.
 
     Raises
     ------
     ValueError
         If so few samples carry the weight that the standard error would mean nothing.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> found = psi(0, families.UniformLocation(), priors.Flat(), 0, 0.25, n=1, replicates=100)
+    >>> print(f"{found.value:.3f}")
+    0.750
     """
     (family, theta0), theta1, prior = (
         one_point(family, theta0),
         one_point(family, theta1)[1],
         one_prior(prior),
     )
-    if not isinstance(family, AbstractLocation | AbstractJumping):
+    if not isinstance(family, AbstractUnreduced):
         raise ValueError(f"{type(family).__name__} data have an exact psi; use jaxpost.psi")
     if min((x.beta for x in singularities(family, theta0)), default=1) - 1 <= _STRONGEST_POLE:
         raise ValueError(
@@ -179,8 +204,8 @@ def psi(
     prior, origin = centred(family, prior, theta0)
     prior, theta0, theta1 = with_real_leaves(prior), theta0 - origin, theta1 - origin
 
-    with core.eval_context(), np.errstate(all="ignore"):
-        rivals = Rivals.of(Line.of(family), prior, theta0, theta1)
+    with eagerly(), np.errstate(all="ignore"):
+        rivals = Rivals.of(NormalisedDensity.of(family), prior, theta0, theta1)
         check_spacing(family, theta0, 1e-3 * rivals.scale / max(listed, default=1))
         start = Tilt(rivals, theta0, theta1, 1, np.array([theta0]), np.ones(1))
         own = rivals.log_weights(start.thetas, 1)[0]

@@ -72,6 +72,8 @@ def _balanced(
 
 
 class Tilt(NamedTuple):
+    """The law q for n observations, given by some rivals, `thetas`, and their `shares` λ."""
+
     rivals: Rivals
     theta0: float
     theta1: float
@@ -81,12 +83,12 @@ class Tilt(NamedTuple):
 
     def _middle(self, *x: Array) -> np.ndarray:
         """log √(f_θ0 · f_θ1)."""
-        line = self.rivals.line
-        return line.log_density(self.theta0, *x) / 2 + line.log_density(self.theta1, *x) / 2
+        density = self.rivals.density
+        return density.log(self.theta0, *x) / 2 + density.log(self.theta1, *x) / 2
 
     def _gaps(self, thetas: np.ndarray, middle: np.ndarray, *x: Array) -> np.ndarray:
         """Each rival's log density, less the middle one."""
-        gaps = self.rivals.line.log_density(thetas[:, None], *x) - middle
+        gaps = self.rivals.density.log(thetas[:, None], *x) - middle
         return np.where(gaps < np.inf, np.maximum(gaps, -_DEEPEST * self.n), 0.0)
 
     def _table(self, log_factor: Callable[[np.ndarray], Array] = lambda _: 0.0) -> Table:
@@ -95,10 +97,13 @@ class Tilt(NamedTuple):
             gaps = self._gaps(self.thetas, middle, *x)
             return middle - self.shares @ gaps + log_factor(gaps)
 
-        line = self.rivals.line
+        family = self.rivals.density.family
         # A rival's own features matter only where it has a fair share, or where it ends.
-        cuts = [line.cuts(x) for x in (self.theta0, self.theta1, self.thetas[self.shares.argmax()])]
-        cuts += [line.singular(x) for x in self.thetas]
+        cuts = [
+            family.features_at(x)
+            for x in (self.theta0, self.theta1, self.thetas[self.shares.argmax()])
+        ]
+        cuts += [family.singular_at(x) for x in self.thetas]
         return Table.of(log_density, np.hstack(cuts), _TOLERANCE)
 
     def _nodes(self, table: Table) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
@@ -162,7 +167,10 @@ class Tilt(NamedTuple):
         return tilt, table
 
     def cuts(self) -> np.ndarray:
-        return np.append(self.rivals.line.cuts(self.theta0), self.rivals.line.cuts(self.theta1))
+        return np.append(
+            self.rivals.density.family.features_at(self.theta0),
+            self.rivals.density.family.features_at(self.theta1),
+        )
 
     def is_disjoint(self) -> bool:
         return Table.of(self._middle, self.cuts(), _TOLERANCE).log_masses().max() < -1e290

@@ -8,6 +8,7 @@ from jaxpost.families._base import (
     Stages,
 )
 from jaxpost.families._binomial import AbstractTrials, Bernoulli, Binomial
+from jaxpost.families._error_law import ErrorLaw
 from jaxpost.families._exponential import Exponential
 from jaxpost.families._finite import AbstractFinite, Categorical, Curved, average_of
 from jaxpost.families._jumping import AbstractJumping, TwoLevel
@@ -34,6 +35,7 @@ from jaxpost.families._multivariate_normal import MultivariateNormal
 from jaxpost.families._natural import AbstractExponentialFamily
 from jaxpost.families._negative_binomial import Geometric, NegativeBinomial
 from jaxpost.families._normal import Normal
+from jaxpost.families._pitman import FACTORS
 from jaxpost.families._poisson import Poisson
 from jaxpost.families._registry import (
     UnknownKindError,
@@ -43,8 +45,11 @@ from jaxpost.families._registry import (
     registry,
 )
 from jaxpost.families._survey import surveyed
+from jaxpost.families._unreduced import CHUNK, AbstractUnreduced, PitmanRule, SampleLikelihood
 
 __all__ = [
+    "CHUNK",
+    "FACTORS",
     "AbstractContinuousFamily",
     "AbstractCountFamily",
     "AbstractExponentialFamily",
@@ -56,12 +61,14 @@ __all__ = [
     "AbstractModel",
     "AbstractSummable",
     "AbstractTrials",
+    "AbstractUnreduced",
     "Bernoulli",
     "Binomial",
     "Categorical",
     "Cauchy",
     "ClosedUnderAverages",
     "Curved",
+    "ErrorLaw",
     "Exponential",
     "Geometric",
     "Laplace",
@@ -71,7 +78,9 @@ __all__ = [
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
+    "PitmanRule",
     "Poisson",
+    "SampleLikelihood",
     "ShiftedExponential",
     "ShiftedGamma",
     "Space",

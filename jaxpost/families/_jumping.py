@@ -4,14 +4,17 @@ import abc
 from collections.abc import Iterator
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpost.engine import Array, ArrayLike, Requirement, as_real, positive
-from jaxpost.families._model import AbstractModel, Space
-from jaxpost.numerics import as_root, bisect, slope
+from jaxpost.families._model import Space
+from jaxpost.families._unreduced import AbstractUnreduced, SampleLikelihood, summed
+from jaxpost.numerics import Split, as_root, bisect, slope
 
 
-class AbstractJumping(AbstractModel):
+class AbstractJumping(AbstractUnreduced):
     """A density that is smooth in θ between jumps. A subclass sets `space`, a finite interval."""
 
     @abc.abstractmethod
@@ -37,11 +40,46 @@ class AbstractJumping(AbstractModel):
         root = as_root(lambda theta: jnp.where(meets, place(theta) - x, theta), above)
         return jnp.where(meets, root, jnp.nan)
 
+    def log_density_near(self, x: Split, theta: Array) -> Array:
+        return self.log_density(x.value, theta)
+
+    def singular_at(self, theta: float) -> np.ndarray:
+        return np.array(self.jumps(theta), float)
+
+    def sample_likelihood(self, x: Array, n: Array) -> SampleLikelihood:
+        low, high = self.space[:2]
+        middle, scale = (low + high) / 2, high - low
+        jumps, speeds = jax.jvp(
+            lambda theta: jnp.array(self.jumps(theta), float), (middle,), (1.0,)
+        )
+        points = jnp.stack([self.meetings(x, jump) for jump in range(len(jumps))])
+        # Where the support has a moving end, the outermost observation bounds θ.
+        for end, side in (0, -1), (-1, 1):
+            beyond = jumps[end] + side * 1e-9 * (1 + jnp.abs(jumps[end]))
+            is_end = self.log_density(beyond, middle) == -jnp.inf
+            bound = jnp.where(is_end, points[end, end], jnp.nan)
+            low = jnp.where((side * speeds[end] > 0) & (bound > low), bound, low)
+            high = jnp.where((side * speeds[end] < 0) & (bound < high), bound, high)
+        log = summed(lambda x, theta, _: self.log_density(x, theta.value), x, n)
+        return SampleLikelihood(log, middle, points.ravel(), 0.0, (low, high), scale)
+
 
 class TwoLevel(AbstractJumping):
-    """On [0, 1], a density in proportion to `below` up to θ, and to `above` beyond it."""
+    """On [0, 1], a density in proportion to `below` up to θ, and to `above` beyond it.
+
+    Parameters
+    ----------
+    below, above
+        The two levels, which are positive and differ. Only their ratio matters.
+
+    Examples
+    --------
+    >>> TwoLevel(below=1.5, above=0.5)
+    TwoLevel(below=1.5, above=0.5)
+    """
 
     space: ClassVar[Space] = Space(0.0, 1.0)
+    is_plain: ClassVar[bool] = True
 
     below: Array
     above: Array

@@ -1,6 +1,7 @@
 """One density, moved along the line."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterator
 from typing import ClassVar, TypeAlias
 
@@ -19,16 +20,22 @@ from jaxpost.engine import (
     positive,
     vector_field,
 )
-from jaxpost.families._model import AbstractModel, Space
-from jaxpost.numerics import evaluate_at_gap, log
+from jaxpost.families._error_law import ErrorLaw
+from jaxpost.families._model import Space
+from jaxpost.families._pitman import CAUCHY_RULE, LAPLACE_RULE
+from jaxpost.families._unreduced import AbstractUnreduced, PitmanRule, SampleLikelihood, summed
+from jaxpost.numerics import Split, evaluate_at_gap, log
 
 Sampler: TypeAlias = Callable[[Array, tuple[int, ...]], Array]
 
 
-class AbstractLocation(AbstractModel):
+class AbstractLocation(AbstractUnreduced):
     """An observation, on some scale, is `location(θ)` plus an error z whose law is free of θ."""
 
     space: ClassVar[Space] = Space(-jnp.inf, jnp.inf)
+    is_shift: ClassVar[bool] = True
+    is_formula: ClassVar[bool] = False
+    """Whether the density is a user's function, whose features can lie anywhere."""
 
     @abc.abstractmethod
     def log_shape(self, z: Array) -> Array:
@@ -61,25 +68,93 @@ class AbstractLocation(AbstractModel):
     def location(self, theta: Array) -> Array:
         return theta
 
-    def log_mass(self) -> Array:
-        """The log of the integral of exp(`log_shape`), for one of the library's families."""
-        return 0.0
-
     def error_sampler(self) -> Sampler | None:
         """From a key and a shape to draws of x − θ, or of x / θ for a scale."""
         return None
+
+    def sampler(self, theta: float) -> Sampler | None:
+        errors, place = self.error_sampler(), np.add if self.is_shift else np.multiply
+        return errors and (
+            lambda key, shape: place(theta, np.reshape(errors(key, shape), shape), dtype=float)
+        )
+
+    def log_density_near(self, x: Split, theta: Array) -> Array:
+        # The error is −θ less −x, and in that form it is the two parts of x that are kept apart.
+        return ErrorLaw.of(self).log_at(-theta, Split(-x.origin, -x.offset))
+
+    def singular_at(self, theta: float) -> np.ndarray:
+        return theta + self.singularities()
+
+    def features_at(self, theta: float) -> np.ndarray:
+        marks = np.append(self.landmarks(), self.bulk()[0]) if self.is_shift else np.zeros(0)
+        return np.append(self.singular_at(theta), theta + marks[marks == marks])
+
+    def has_power_tails(self) -> bool:
+        centre, scale = self.bulk()
+        near, far = self.log_shape(centre + scale * np.outer([1e10, 1e20], [-1, 1]))
+        return bool((far > near - 1e3).any())  # A power below 43 falls by less over ten decades.
+
+    def log_term(self, law: ErrorLaw, x: Array, theta: Split, pivot: Array) -> Array:
+        """What each observation adds to the log likelihood."""
+        return law.log_at(x, theta)
+
+    def sample_likelihood(self, x: Array, n: Array) -> SampleLikelihood:
+        law, singular, finest = ErrorLaw.of(self), self.singularities(), self.finest()
+        low, high, count, pole = x[-1] - law.high, x[0] - law.low, (singular == singular).sum(), 0.0
+        points, others = x - law.points[:, None], x - self.landmarks()[:, None]
+        spike = jnp.where(finest < law.scale / 10, finest, jnp.inf)
+        if not len(singular) or self.is_formula:  # A smooth density can peak at any observation.
+            others = jnp.vstack([others, jnp.where(count > 0, jnp.nan, x - law.centre)])
+        if len(singular):
+            # Tied observations meet a singular point together, so their powers add up.
+            index = np.arange(len(x))
+            starts = lax.cummax(jnp.where(jnp.append(True, x[1:] != x[:-1]), index, 0))
+            ties = jnp.where(index < n, index - starts + 1, 0)
+            # θ above a point puts its observation to the left of the singularity.
+            sides = jnp.stack(
+                [(points >= low) & (points < high), (points > low) & (points <= high)]
+            )
+            pole = jnp.where(sides, ties * law.powers.T[..., None], 0.0).min()
+        return SampleLikelihood(
+            summed(functools.partial(self.log_term, law), x, n),
+            x[(lax.stop_gradient(n).astype(int) - 1) // 2] - law.centre,
+            jnp.append(points, others),
+            jnp.where(count > 0, 0.0, finest),
+            (low, high),
+            law.scale,
+            pole,
+            (count > 2) | (spike < jnp.inf),
+            spike,
+            law.merged(x) if self.is_formula else np.zeros(0),
+        )
 
 
 class AbstractExponentialTails(AbstractLocation):
     """A density that is exp(−|z|) times a factor whose log stays small however large z is."""
 
+    is_plain: ClassVar[bool] = True
+
     @abc.abstractmethod
     def log_factor(self, z: Array) -> Array:
         """`log_shape` + |z|, but for a constant."""
 
+    def log_term(self, law: ErrorLaw, x: Array, theta: Split, pivot: Array) -> Array:
+        # An observation 1e20 away would swamp the others, so |z| is measured from the pivot's.
+        z, at_pivot, step = (x - theta.origin) - theta.offset, x - pivot, theta.minus(pivot)
+        growth = jnp.where(z < 0, step, -step)
+        growth += jnp.where((z < 0) == (at_pivot < 0), 0.0, -2 * jnp.abs(at_pivot))
+        return self.log_factor(z) - growth
+
 
 class Cauchy(AbstractLocation):
     """The density 1 / (π(1 + (x − θ)²))."""
+
+    is_smooth: ClassVar[bool] = True
+    is_plain: ClassVar[bool] = True
+
+    def pitman_rule(self, n: int) -> PitmanRule | None:
+        # At other sizes the rule's bounds would decline most samples. A subclass has another law.
+        return CAUCHY_RULE if 32 <= n < 3000 and type(self) is Cauchy else None
 
     def log_shape(self, z: Array) -> Array:
         size = jnp.abs(z)
@@ -95,6 +170,9 @@ class Cauchy(AbstractLocation):
 
 class Laplace(AbstractExponentialTails):
     """The density exp(−|x − θ|) / 2."""
+
+    def pitman_rule(self, n: int) -> PitmanRule | None:
+        return LAPLACE_RULE if type(self) is Laplace else None
 
     def log_shape(self, z: Array) -> Array:
         return -jnp.abs(z)
@@ -115,6 +193,8 @@ class Laplace(AbstractExponentialTails):
 class Logistic(AbstractExponentialTails):
     """The density 1 / (4 cosh²((x − θ) / 2))."""
 
+    is_smooth: ClassVar[bool] = True
+
     def log_shape(self, z: Array) -> Array:
         return -2 * jnp.logaddexp(z / 2, -z / 2)
 
@@ -127,6 +207,8 @@ class Logistic(AbstractExponentialTails):
 
 class UniformLocation(AbstractLocation):
     """Uniform on θ ± 1/2."""
+
+    is_plain: ClassVar[bool] = True
 
     def log_shape(self, z: Array) -> Array:
         return jnp.where(jnp.abs(z) <= 0.5, 0.0, -jnp.inf)
@@ -142,6 +224,8 @@ class UniformScale(AbstractLocation):
     """Uniform on (0, θ). The log of an observation has the location log θ."""
 
     space: ClassVar[Space] = Space(0.0, jnp.inf)
+    is_shift: ClassVar[bool] = False
+    is_plain: ClassVar[bool] = True
 
     def log_shape(self, z: Array) -> Array:
         return jnp.where(z <= 0, z, -jnp.inf)
@@ -154,6 +238,22 @@ class UniformScale(AbstractLocation):
 
     def location(self, theta: Array) -> Array:
         return jnp.log(theta)
+
+    def log_density_near(self, x: Split, theta: Array) -> Array:
+        return jnp.where((x.value > 0) & (x.minus(theta) <= 0), -jnp.log(theta), -jnp.inf)
+
+    def singular_at(self, theta: float) -> np.ndarray:
+        return np.array([0, theta])
+
+    def sample_likelihood(self, x: Array, n: Array) -> SampleLikelihood:
+        top = x[-1]
+
+        def log(theta: Split, _: Array) -> Array:
+            excess = theta.minus(top)
+            return jnp.where(excess >= 0, -n * jnp.log1p(excess / top), -jnp.inf)
+
+        support = jnp.where(x[0] > 0, top, jnp.inf), jnp.inf
+        return SampleLikelihood(log, top, top[None], 0.0, support, top / n)
 
 
 class ShiftedExponential(AbstractExponentialTails):
@@ -173,7 +273,18 @@ class ShiftedExponential(AbstractExponentialTails):
 
 
 class ShiftedGamma(AbstractExponentialTails):
-    """The density proportional to (x − θ)^(shape − 1) exp(−(x − θ)) for x > θ."""
+    """The density proportional to (x − θ)^(shape − 1) exp(−(x − θ)) for x > θ.
+
+    Parameters
+    ----------
+    shape
+        A positive number. At x = θ the density has a pole below 1, a jump at 1, and a zero above.
+
+    Examples
+    --------
+    >>> ShiftedGamma(shape=0.5)
+    ShiftedGamma(shape=0.5)
+    """
 
     shape: Array
 
@@ -214,7 +325,15 @@ class Location(AbstractLocation):
         bumps and the ends of the support by itself, unless they arise inside a callback.
     sample
         From a JAX key and a shape to draws of x − θ. By default they come by inversion.
+
+    Examples
+    --------
+    Student's t with 3 degrees of freedom:
+
+    >>> student = Location(lambda z: -2 * jnp.log1p(z * z / 3))
     """
+
+    is_formula: ClassVar[bool] = True
 
     log_density: Closure
     singular_points: Array = vector_field()

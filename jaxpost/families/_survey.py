@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import core, lax
+from jax import lax
 
 from jaxpost.engine import (
     EPSILON,
     Array,
     Requirement,
-    broadcasting,
+    compiled,
     enforce,
-    is_traced,
     namespace,
+    surely,
     unbatched_field,
     with_real_leaves,
 )
@@ -192,8 +192,7 @@ def _is_too_narrow(family: Location) -> Array:
     return ((jnp.abs(logs[0] - logs[1]) < 1e-3) & (logs[1] > logs[2] + 30)).any()
 
 
-@jax.jit
-@broadcasting
+@compiled
 def _survey(family: Location, listed: Array) -> tuple[Array, ...]:
     """The fields of a `SurveyedLocation`, without the listed points and with NaN last."""
     # Reverse mode would carry the NaN of an empty slot into every derivative.
@@ -234,20 +233,18 @@ def surveyed(family: Any) -> Any:
         return family
     family = with_real_leaves(family)
     listed, valid = family.singular_points, enforce(family.requirements()).all()
-    if is_traced(family):
-        found = _survey(family, listed.ravel())
+    found = _survey(family, listed.ravel())
+    if surely(~found[-1]):
+        raise ValueError(f"log_density must {_FINDABLE}")
+    if surely(found[-1]):  # The empty slots are known too, and can be left out.
+        points, places, spikes, *sizes, is_whole = map(np.asarray, found)
+        points = np.unique(points[~np.isnan(points)])
+        places, spikes = _trimmed(places), _trimmed(spikes)
+    else:
         lists = [*zip(found, _MOST_TRACED, strict=False)]
         points, places, spikes = (x[:most] for x, most in lists)
         spare = jnp.concatenate([x[most:] for x, most in lists])
         *sizes, is_whole = *found[3:-1], found[-1] & valid & jnp.isnan(spare).all()
-    else:
-        with core.eval_context():
-            found = _survey(family, listed.ravel())
-        points, places, spikes, *sizes, is_whole = map(np.asarray, found)
-        if not is_whole:
-            raise ValueError(f"log_density must {_FINDABLE}")
-        points = np.unique(points[~np.isnan(points)])
-        places, spikes = _trimmed(places), _trimmed(spikes)
     xp = namespace(family)
     points = xp.concatenate([listed, xp.broadcast_to(points, listed.shape[:-1] + points.shape)], -1)
     return SurveyedLocation(family, points, places, spikes, *sizes, is_whole)

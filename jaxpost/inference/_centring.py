@@ -1,18 +1,41 @@
-"""Move a problem about a location to 0, where floats are finest."""
+"""Data about a location are measured from an origin near them, where floats are finest."""
 
 from typing import Any
 
 import numpy as np
 
-from jaxpost import families, priors
-from jaxpost.engine import with_real_leaves
+from jaxpost import priors
+from jaxpost.engine import Array, namespace, stop_gradient, with_real_leaves
+from jaxpost.families import AbstractFamily, AbstractModel
+from jaxpost.kernels import NormalKernel
+from jaxpost.numerics import Split
 from jaxpost.priors import nearest_atom
 
 
-def is_shift(family: Any) -> bool:
+def is_shift(family: AbstractModel) -> bool:
     """Whether an observation is θ plus an error whose law is free of θ."""
-    is_location = isinstance(family, families.AbstractLocation | families.Normal)
-    return is_location and not isinstance(family, families.UniformScale)
+    return getattr(family, "is_shift", family.kernel is NormalKernel)
+
+
+def moves_with_data(family: AbstractModel, prior: Any) -> bool:
+    """Whether the estimate is Pitman's for a location family, so that a shift only shifts it."""
+    return getattr(family, "is_shift", False) and isinstance(prior, priors.Flat)
+
+
+def origin_near(family: AbstractModel, place: Array) -> Array:
+    """The place itself for normal data, and 0 for counts and times, which have a natural origin."""
+    return stop_gradient(place) if is_shift(family) else np.zeros((1,) * np.ndim(place))
+
+
+def statistic_of(family: AbstractFamily, origin: Array, total: Array, n: Array) -> Split:
+    """The sufficient statistic of n observations whose distances from `origin_near` sum to total.
+
+    The mean of normal data stays in two parts, which keeps its digits however far from 0 it is.
+    """
+    u = family.summary(total, n)
+    if is_shift(family):
+        return Split(namespace(origin).broadcast_to(origin, u.shape), u)
+    return Split(u, np.zeros((1,) * u.ndim))
 
 
 def _moved(prior: Any, theta: float) -> Any:
@@ -33,7 +56,7 @@ def _moved(prior: Any, theta: float) -> Any:
 
 
 def centred(family: Any, prior: Any, theta: float) -> tuple[Any, float]:
-    """The prior from a new origin, and that origin: θ if the problem can be moved, or else 0."""
+    """For a simulation at θ: the prior from a new origin, and that origin, which is θ or else 0."""
     moved = _moved(with_real_leaves(prior), theta) if is_shift(family) else None
     return (prior, 0.0) if moved is None else (moved, theta)
 

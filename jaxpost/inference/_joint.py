@@ -9,8 +9,9 @@ from jax import lax
 
 from jaxpost import priors
 from jaxpost.engine import Array
-from jaxpost.inference._likelihood import Likelihood, Sample, likelihood_of
-from jaxpost.inference._prior import UnnormalisedPrior
+from jaxpost.families import SampleLikelihood
+from jaxpost.inference._prior import UnnormalisedPrior, untruncated
+from jaxpost.inference._sample import Sample
 from jaxpost.numerics import Split, power_of_two_below
 from jaxpost.priors import Window
 
@@ -22,23 +23,21 @@ MINUTE = 1e-15
 
 
 class JointDensity(NamedTuple):
-    likelihood: Likelihood
-    belief: UnnormalisedPrior
+    """The likelihood of one sample times the density of the prior."""
+
+    likelihood: SampleLikelihood
+    prior: UnnormalisedPrior
     conjugate: Any
-    """The prior, if it is one of the named densities or a truncation of one."""
+    """The prior, if it is one of the named densities or a truncation of one; otherwise None."""
     support: Window
 
     @staticmethod
     def of(sample: Sample) -> "JointDensity":
-        likelihood, belief = (
-            likelihood_of(sample),
-            UnnormalisedPrior.of(sample.family, sample.prior),
-        )
-        prior = sample.prior
-        while isinstance(prior, priors.Truncated):
-            prior = prior.prior
-        conjugate = prior if isinstance(prior, priors.AbstractConjugate) else None
-        return JointDensity(likelihood, belief, conjugate, likelihood.support.meet(belief.support))
+        likelihood, prior = sample.likelihood(), UnnormalisedPrior.of(sample.family, sample.prior)
+        inner = untruncated(sample.prior)
+        conjugate = inner if isinstance(inner, priors.AbstractConjugate) else None
+        support = Window(*likelihood.support).meet(prior.support)
+        return JointDensity(likelihood, prior, conjugate, support)
 
     @property
     def unit(self) -> Array:
@@ -50,7 +49,7 @@ class JointDensity(NamedTuple):
     def log_prior(self, pivot: Array) -> Callable[[Split], Array]:
         """A named density is measured from the pivot, since far in its tail its own log is huge."""
         if self.conjugate is None:
-            return self.belief.log_near
+            return self.prior.log_near
         low, high = self.conjugate.support()
         mean = lax.stop_gradient(self.conjugate.mean_and_width()[0])
         kernel = self.conjugate.profile(jnp.where((low < pivot) & (pivot < high), pivot, mean))
@@ -58,7 +57,7 @@ class JointDensity(NamedTuple):
 
     def prior_spikes(self, pivot: Array) -> Array:
         """The prior's points, with NaN for those where it has no pole and no minute peak."""
-        points = self.belief.points
+        points = self.prior.points
         offsets = np.array([-1.0, 1.0]) * jnp.array([[1e-270], [MINUTE * self.unit]])
         beside = jnp.broadcast_arrays(points[:, None, None], offsets)
         logs = self.log_prior(pivot)(Split(*map(jnp.ravel, beside))).reshape(-1, 2, 2)
@@ -79,7 +78,7 @@ class JointDensity(NamedTuple):
             data, prior = self.likelihood.log(theta, pivot), log_prior(theta)
             stretch = jnp.where(is_below & (t.origin == 0), t.offset / offset, 1.0)
             prior += power * jnp.log(stretch)
-            # An honest formula may overflow far out, or meet a pole by rounding.
+            # A correct formula may overflow far out, or meet a pole by rounding.
             is_lost = (jnp.abs(t.offset) > 1e9) | (t.value == t.origin)
             is_nothing = (data == -jnp.inf) | (is_lost & ~(data + prior < jnp.inf))
             return jnp.where(is_nothing, -jnp.inf, data + prior)

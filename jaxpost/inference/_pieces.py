@@ -1,8 +1,8 @@
-"""A walk over the gaps between a sample's points, which passes quickly over those that are faint.
+"""A walk over the pieces between a sample's points, which passes quickly over those that are faint.
 
-It starts at the highest gap and goes outwards, first up and then down. A run of gaps is skipped if
-probes spread evenly through its points stay low. So clusters are seen however far apart they lie,
-and only the gaps that hold some of the posterior are visited one by one.
+It starts at the highest piece and goes outwards, first up and then down. A run of pieces is skipped
+if probes spread evenly through its points stay low. So clusters are seen however far apart they
+lie, and only the pieces that hold some of the posterior are visited one by one.
 """
 
 from collections.abc import Callable
@@ -14,15 +14,15 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import Array
-from jaxpost.numerics import Split
+from jaxpost.numerics import Split, piece_edges
 from jaxpost.priors import Window
 
-_PROBES = np.linspace(0, 1, 16)
+_PROBES = np.linspace(0, 1, 16)  # As many as the nodes of the Gauss rule that follows them.
 _SPIKY_RUNS = 256  # With some thousands of points or fewer, every one of them is then probed.
 
 
 class Run(NamedTuple):
-    """Some neighbouring gaps."""
+    """Some neighbouring pieces."""
 
     low: Array
     high: Array
@@ -34,6 +34,8 @@ class Run(NamedTuple):
 
 
 class Pieces(NamedTuple):
+    """A function, known by its log, on a range that is cut at some points."""
+
     log: Callable[[Split], Array]
     edges: Array
     """Distinct and sorted up to the index `last`."""
@@ -47,10 +49,8 @@ class Pieces(NamedTuple):
         log: Callable[[Split], Array], points: Array, support: Window, scale: Array, is_spiky: Array
     ) -> "Pieces":
         low, high = support
-        points = jnp.sort(jnp.where((points > low) & (points < high), points, high))
-        points = jnp.sort(jnp.where(points == jnp.append(points[1:], high), high, points))
-        edges = jnp.hstack([low, points, high])
-        return Pieces(log, edges, (points < high).sum() + 1, scale, is_spiky)
+        edges = piece_edges(low, points, high)
+        return Pieces(log, edges, (edges[1:] < high).sum() + 1, scale, is_spiky)
 
     def probes(self, first: Array, last: Array) -> tuple[Array, Split, Array]:
         """Indices of edges from `first` to `last`, points just inside them, and the logs there."""
@@ -70,7 +70,7 @@ class Pieces(NamedTuple):
         )
 
     def peak(self) -> tuple[Array, Array]:
-        """The index of a gap that is near a peak, and the place of one of its ends."""
+        """The index of a piece that is near a peak, and the place of one of its ends."""
 
         def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
             first, last = state[:2]
@@ -91,15 +91,16 @@ class Pieces(NamedTuple):
         return jnp.minimum(state[2], self.last - 1), state[3]
 
     def walk(self, start: Array, visit: Callable[[Any, Run], tuple[Array, Any]], found: Any) -> Any:
-        """`visit` says whether it has dealt with a run, as it must with a single gap."""
+        """Fold `visit` over runs. It says if it has dealt with one, as it must with one piece."""
         edges = self.edges
+        # The stride grows by half after a run that was dealt with, and halves after another.
         longest = jnp.where(
             self.is_spiky, jnp.maximum(len(_PROBES) - 1, self.last // _SPIKY_RUNS), self.last
         )
 
         def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
             place, direction, stride, found = state
-            # An endless gap is taken alone.
+            # An endless piece is taken alone.
             ends = (
                 jnp.isinf(edges[0]) * (place > 1),
                 self.last - jnp.isinf(edges[self.last]) * (place < self.last - 1),

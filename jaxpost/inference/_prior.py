@@ -1,4 +1,4 @@
-"""A prior as an estimator needs it: up to a factor, so that it may be improper."""
+"""A prior up to a constant factor, which is all that a posterior needs. It may be improper."""
 
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -12,10 +12,17 @@ from jaxpost.families import AbstractModel
 from jaxpost.numerics import Node, Scaled, Split, are_too_many, find_features
 from jaxpost.priors import AbstractConjugate, AbstractScalarPrior, IntegratedSlab, Window
 
-_SPREADS = -3.0, 0.0, 3.0
+_SPREADS = -3.0, 0.0, 3.0  # In widths. Cuts here leave a named density monotone on each piece.
+
+
+def untruncated(prior: AbstractScalarPrior) -> AbstractScalarPrior:
+    """The prior inside any truncations."""
+    return untruncated(prior.prior) if isinstance(prior, priors.Truncated) else prior
 
 
 class UnnormalisedPrior(NamedTuple):
+    """One density, which is the sum of the prior's, and its atoms."""
+
     log_density: Callable[[Array], Array]
     log_near: Callable[[Split], Array]
     """The same, but accurate however near θ is to a pole at its origin."""
@@ -23,7 +30,7 @@ class UnnormalisedPrior(NamedTuple):
     points: Array
     """Where the density is rough or has a peak. Some may be NaN."""
     atoms: Array = np.zeros(0)
-    log_weights: Array = np.zeros(0)
+    weights: Scaled = Scaled(np.zeros(0), np.zeros(0))
     is_whole: Array = True
     """False if the density has more features than `points` can hold."""
 
@@ -60,14 +67,9 @@ class UnnormalisedPrior(NamedTuple):
             zero = jnp.zeros_like(theta.value)
             return sum(parts, Scaled(zero - jnp.inf, zero)).to_log()
 
-        points, log_weights = measure.landmarks(_SPREADS)[count:], measure.weights[:count].to_log()
+        points, weights = measure.landmarks(_SPREADS)[count:], measure.weights[:count]
         return UnnormalisedPrior(
-            lambda theta: log_near(Split(theta)),
-            log_near,
-            window,
-            points,
-            measure.atoms,
-            log_weights,
+            lambda theta: log_near(Split(theta)), log_near, window, points, measure.atoms, weights
         )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,42 +12,50 @@ from jaxpost.engine import (
     ArrayLike,
     Requirement,
     as_real,
+    as_result,
     broadcasting,
     cellwise,
     enforce,
-    is_traced,
     nan_where_invalid,
 )
-from jaxpost.families import AbstractFamily, Bernoulli, Normal
+from jaxpost.families import AbstractFamily, Bernoulli
+from jaxpost.inference import checked_data, origin_near
 from jaxpost.law._centring import centred_at
-from jaxpost.law._experiment import experiment_of
+from jaxpost.law._experiment import Experiment, experiment_of
 from jaxpost.law._hypotheses import Point
-from jaxpost.law._observed import Totals, observations
 from jaxpost.law._predictive import guard_edges
 from jaxpost.numerics import Scaled, Split
 from jaxpost.priors import AbstractPrior
 
-_NO_DATA = 1e-30  # As a sample size.
+_NO_DATA = 1e-30  # As a sample size, it changes no posterior and yet can be divided by.
 
 
 class OneStep(NamedTuple):
     """Each field has the batch's shape."""
 
-    posterior: Array
+    posterior: jax.Array
     """Of θ0, given the data so far."""
-    expected: Array
+    expected: jax.Array
     """Its expectation after one more observation, drawn under θ1."""
-    factor: Array
+    factor: jax.Array
     """Their ratio. For Bernoulli data it is V(`mean`) of (13)."""
-    mean: Array
+    mean: jax.Array
     """The posterior mean of θ."""
-    is_between: Array
+    is_between: jax.Array
     """Whether `mean` is between θ0 and θ1. For Bernoulli data that is when `factor` ≤ 1."""
 
 
-def _one_step(data: Totals, _: int) -> Array:
-    experiment, n, total = data.experiment, data.n[0], data.total[0]
-    family, theta1 = centred_at(experiment.family, data.centre), experiment.truth
+class _SoFar(eqx.Module):
+    experiment: Experiment
+    n: Array
+    origin: Array
+    total: Array
+    """Of the observations less the origin."""
+
+
+def _one_step(data: _SoFar, _: int) -> Array:
+    experiment, n, total = data.experiment, data.n, data.total
+    family, theta1 = centred_at(experiment.family, data.origin), experiment.truth
     measure = experiment.prior.measure(experiment.family)
     assert isinstance(experiment.hypothesis, Point)
     target = measure.target(experiment.hypothesis.theta)
@@ -79,6 +88,18 @@ def one_step(
 ) -> OneStep:
     """The expected posterior of θ0 after one more observation under θ1, given x so far: (14).
 
+    Parameters
+    ----------
+    family, prior, theta0, theta1
+        As for `psi`, with a family that `posterior_law` takes.
+    x
+        Its last axis runs over the observations so far, of which there may be none.
+
+    Returns
+    -------
+    A `OneStep`, whose fields have the shape of x without its last axis, broadcast with the
+    parameters.
+
     Examples
     --------
     >>> from jaxpost import families, priors
@@ -90,30 +111,50 @@ def one_step(
     experiment, valid = experiment_of(
         family, prior, as_real("theta0", theta0), as_real("theta1", theta1)
     )
-    x, fits = observations(experiment.family, x)
-    valid = valid & enforce([fits])
-    if not (x.shape[-1] or experiment.prior.is_proper_for(family)):
+    observed, is_observable = checked_data(family, prior, x, is_any_size=True)
+    sample, point, valid = observed.x, as_real("theta0", theta0), valid & is_observable
+    if not (sample.shape[-1] or experiment.prior.is_proper_for(family)):
         raise ValueError("x must hold an observation, since the prior is improper")
-    theta0, centre = as_real("theta0", theta0), np.zeros(())
-    if isinstance(family, Normal):
-        centre = jax.lax.stop_gradient(theta0) if is_traced(theta0) else theta0
-    total = (x - centre[..., None]).sum(axis=-1, keepdims=True)
-    data = Totals(experiment, centre, np.full(1, float(x.shape[-1])), total)
-    values = cellwise(_one_step, (5,))(data)
+    origin = origin_near(family, point)
+    total = (sample - origin[..., None]).sum(axis=-1)
+    values = cellwise(_one_step, (5,))(
+        _SoFar(experiment, np.array(1.0 * sample.shape[-1]), origin, total)
+    )
     demand = "be possible under theta0, where the prior must be finite"
     valid = valid & enforce(
-        [Requirement("the sum of x", x.sum(axis=-1), (abs(values) < np.inf).all(axis=-1), demand)]
+        [
+            Requirement(
+                "the sum of x", sample.sum(axis=-1), (abs(values) < np.inf).all(axis=-1), demand
+            )
+        ]
     )
     now, later, factor, mean, shift = (nan_where_invalid(values[..., i], valid) for i in range(5))
-    between = shift * (shift - (experiment.truth - theta0)) <= 0
-    return OneStep(now, later, factor, mean, between)
+    between = shift * (shift - (experiment.truth - point)) <= 0
+    return OneStep(now, later, factor, mean, as_result(between))
 
 
 @broadcasting
 def v_factor(theta0: ArrayLike, theta1: ArrayLike, y: ArrayLike) -> jax.Array:
-    """V(y) = θ0·θ1 / y + (1 − θ0)(1 − θ1) / (1 − y), of (13). It is below 1 between θ0 and θ1."""
-    theta0, theta1, y = map(as_real, ("theta0", "theta1", "y"), (theta0, theta1, y))
+    """V(y) = θ0·θ1 / y + (1 − θ0)(1 − θ1) / (1 − y), of (13). It is below 1 between θ0 and θ1.
+
+    Parameters
+    ----------
+    theta0, theta1
+        Chances of success.
+    y
+        The posterior mean of θ, strictly between 0 and 1.
+
+    Returns
+    -------
+    The broadcast shape of the three.
+
+    Examples
+    --------
+    >>> print(f"{v_factor(0.2, 0.5, 0.4):.4f}")
+    0.9167
+    """
+    first, second, mean = map(as_real, ("theta0", "theta1", "y"), (theta0, theta1, y))
     coin = Bernoulli()
-    inside = Requirement("y", y, coin.space.interior.contains(y), "be between 0 and 1")
-    valid = enforce([*coin.fit("theta0", theta0), *coin.fit("theta1", theta1), inside])
-    return nan_where_invalid(theta0 * theta1 / y + (1 - theta0) * (1 - theta1) / (1 - y), valid)
+    inside = Requirement("y", mean, coin.space.interior.contains(mean), "be between 0 and 1")
+    valid = enforce([*coin.fit("theta0", first), *coin.fit("theta1", second), inside])
+    return nan_where_invalid(first * second / mean + (1 - first) * (1 - second) / (1 - mean), valid)

@@ -8,7 +8,16 @@ from jaxpost.numerics._maximum import Peak, maximise
 from jaxpost.numerics._nearby import evaluate_at_gap, evaluate_near, sees_gaps
 from jaxpost.numerics._peak_search import concave_ceiling
 from jaxpost.numerics._pieces import integrate_pieces, piece_edges, sum_pieces
-from jaxpost.numerics._roots import ROW, Bracket, as_root, bisect, find_root, polished
+from jaxpost.numerics._roots import (
+    ROW,
+    Bracket,
+    as_root,
+    bisect,
+    find_root,
+    float_of_rank,
+    polished,
+    rank_of_float,
+)
 from jaxpost.numerics._scaled import Scaled, Split, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope
 from jaxpost.numerics._special import (
@@ -59,6 +68,7 @@ __all__ = [
     "exp",
     "find_features",
     "find_root",
+    "float_of_rank",
     "gamma_density",
     "integrate",
     "integrate_interval",
@@ -79,6 +89,7 @@ __all__ = [
     "piece_edges",
     "polished",
     "power_of_two_below",
+    "rank_of_float",
     "reversible",
     "sees_gaps",
     "slope",

@@ -6,9 +6,10 @@ import pytest
 from oracles import reference
 from scipy import integrate, optimize, special, stats
 
-from jaxpost import estimators, families, priors
-from jaxpost.inference import _tuned
-from jaxpost.inference._data import MOMENTS, checked_data, each_sample
+from jaxpost import estimators, families, methods_used, priors
+from jaxpost.engine import Map
+from jaxpost.inference import checked_data, each_sample
+from jaxpost.inference._moments import _methods
 
 FLAT, CAUCHY, KNOWN = priors.Flat(), families.Cauchy(), reference("estimators")
 
@@ -48,16 +49,44 @@ def test_cauchy_samples_in_clusters_and_far_from_zero(n, rng):
     np.testing.assert_array_less(errors, 1e-9 * np.maximum(spread, 1))
 
 
-def test_the_tuned_kernels_agree_with_the_general_method(rng):
-    for family, kernel, n in (CAUCHY, _tuned.cauchy, 60), (families.Laplace(), _tuned.laplace, 60):
-        x = rng.standard_cauchy((300, n)) * 10 ** rng.uniform(-0.6, 0.3, (300, 1))
-        got, expected = (
-            kernel(x),
-            each_sample(MOMENTS, checked_data(family, FLAT, x)[0]),
+@pytest.mark.parametrize("family", [CAUCHY, families.Laplace()])
+def test_the_tuned_rules_agree_with_quadrature_and_serve_under_jit(family, rng):
+    x = rng.standard_cauchy((300, 60)) * 10 ** rng.uniform(-0.6, 0.3, (300, 1))
+    with methods_used() as plain:
+        got = estimators.summary(family, FLAT, x)
+    with methods_used() as traced:
+        np.testing.assert_array_equal(
+            jax.jit(lambda x: estimators.summary(family, FLAT, x))(x), got
         )
-        taken = ~np.isnan(got[:, 0])
-        assert taken.mean() > 0.3
-        np.testing.assert_allclose(got[taken], expected[taken, 1:3], rtol=1e-9, atol=1e-10)
+    assert plain == traced
+    assert plain[family.pitman_rule(60).name] > 90
+    mean, variance, _ = each_sample(Map(_methods, (3,)), checked_data(family, FLAT, x)[0]).T
+    np.testing.assert_allclose([got[0], got[1] ** 2], [mean, variance], rtol=1e-9, atol=1e-10)
+
+
+def test_a_rule_and_its_fallbacks_on_an_accelerator(rng, accelerator):
+    x = rng.standard_cauchy((9, 40))
+    x[::4, :20] += 50
+    with methods_used() as used:
+        got = jax.vmap(lambda x: estimators.posterior_mean(CAUCHY, FLAT, x))(x)
+    assert 0 < used["Cauchy trapezoid"] < used.total() == len(x)
+    np.testing.assert_allclose(got, [cauchy_pitman(row) for row in x], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 17])
+def test_laplace_samples_that_are_small_tied_or_far_apart(n, rng):
+    x = np.round(rng.normal(size=n), 1) + 30 * (np.arange(n) % 2)
+
+    def moment(k):
+        def f(t):
+            return t**k * np.exp(abs(x - np.median(x)).sum() - abs(x - t).sum())
+
+        return integrate.quad(f, -60, 90, points=np.unique(x), epsabs=0, epsrel=1e-12, limit=200)[0]
+
+    mass, first, second = map(moment, range(3))
+    got = estimators.summary(families.Laplace(), FLAT, x)
+    expected = first / mass, (second / mass - (first / mass) ** 2) ** 0.5
+    np.testing.assert_allclose(got, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("n", [1, 50, 10**5])

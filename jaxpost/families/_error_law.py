@@ -1,22 +1,24 @@
 """The density of a location family's error, read accurately however near one of its features."""
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost.engine import EPSILON, Array
-from jaxpost.families import AbstractLocation, Location
 from jaxpost.numerics import Split, sees_gaps
+
+if TYPE_CHECKING:
+    from jaxpost.families._location import AbstractLocation
 
 _SIDES = np.array([-1.0, 1.0])
 _LEAST_GAP = 1e-155  # At 2²⁵ times this, where a pole is read, the square of a gap is a float.
 _MOST_UNROLLED = 3
 
 
-def _support(family: AbstractLocation) -> tuple[Array, Array]:
+def _support(family: "AbstractLocation") -> tuple[Array, Array]:
     points = jnp.sort(jnp.asarray(family.singularities()))
     if not len(points):
         return -jnp.inf, jnp.inf
@@ -29,7 +31,7 @@ def _support(family: AbstractLocation) -> tuple[Array, Array]:
 
 
 class ErrorLaw(NamedTuple):
-    family: AbstractLocation
+    family: "AbstractLocation"
     points: Array
     """The singular points and the spikes, sorted. Any that are NaN come last."""
     nearest: Array
@@ -42,7 +44,7 @@ class ErrorLaw(NamedTuple):
     scale: Array
 
     @staticmethod
-    def of(family: AbstractLocation) -> "ErrorLaw":
+    def of(family: "AbstractLocation") -> "ErrorLaw":
         singular = jnp.asarray(family.singularities())
         points = jnp.append(singular, family.spikes())
         order = jnp.argsort(points)
@@ -104,7 +106,7 @@ class ErrorLaw(NamedTuple):
             )
 
         point = chosen(jnp.nan_to_num(self.points))
-        if not isinstance(self.family, Location):  # The library's own poles are at 0.
+        if not self.family.is_formula:  # The library's own poles are at 0.
             return self.family.log_shape(point + gap)
         share = self._share(data, frame, point, index + jnp.where(gap < 0, -1, 1))
         gap /= share
