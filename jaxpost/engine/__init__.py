@@ -67,6 +67,7 @@ from jaxpost.engine._parameters import (
     with_trailing_axes,
 )
 from jaxpost.engine._programs import compiled, is_tuned_for_cpu, traced_once
+from jaxpost.engine._repeats import without_repeats
 from jaxpost.engine._sequences import distinct, for_each, repeat
 from jaxpost.engine._staging import staged
 from jaxpost.engine._tiles import BLOCK_CELLS, block_size, page_size, piece_indices
@@ -158,6 +159,7 @@ __all__ = [
     "whole",
     "with_real_leaves",
     "with_trailing_axes",
+    "without_repeats",
     "without_slope",
     "write_blocks",
     "write_rows",

@@ -12,16 +12,22 @@ from scipy import special
 
 from jaxpost.engine import Array
 
+# Logs of distances. They are close from 4e-18 to 5e8, and beyond that a power law is expected.
 _FIRST_EDGES = np.hstack(
     [np.arange(-660.0, -40, 20), np.arange(-40, 20, 0.125), np.arange(20.0, 301, 10)]
 )
-_TOLERANCE = 1e-12
-_MOST_CELLS = 10**6
+_TOLERANCE = 1e-12  # The error allowed to a cell, over the whole mass.
+_MOST_CELLS = 10**6  # They take 48 MB. Only a density that is noisy needs so many.
+_MOST_HALVINGS = 60  # After these a cell is narrower than the rounding of its edges.
 
 
 class Table(NamedTuple):
+    """Cells that cover the line, in no order."""
+
     origins: np.ndarray
+    """The cut that each is measured from."""
     signs: np.ndarray
+    """1 for a cell above its cut, and −1 for one below."""
     edges: np.ndarray
     """(2, cells): the logs of the distances from the origin."""
     logs: np.ndarray
@@ -51,7 +57,7 @@ class Table(NamedTuple):
             origins, signs, np.array(edges), np.array([read(origins, signs, x) for x in edges])
         )
         done = []
-        for _ in range(60):
+        for _ in range(_MOST_HALVINGS):
             middles = table.edges.mean(axis=0)
             logs = read(table.origins, table.signs, middles)
             tops = np.maximum(table.logs.max(axis=0), logs)
@@ -80,10 +86,12 @@ class Table(NamedTuple):
         return Table(*(np.concatenate(x, axis=-1) for x in zip(table, *done, strict=True)))
 
     def log_masses(self) -> np.ndarray:
+        """The log of the integral over each cell."""
         widths, drops = self.edges[1] - self.edges[0], abs(self.logs[1] - self.logs[0])
         return self.logs.max(axis=0) + np.log(widths * special.exprel(-drops) + 1e-320)
 
     def middles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each cell, as its origin and the offset from that."""
         return self.origins, self.signs * np.exp(self.edges.mean(axis=0))
 
     def log_widths(self) -> np.ndarray:
@@ -91,12 +99,12 @@ class Table(NamedTuple):
         return self.edges.mean(axis=0) + np.log(self.edges[1] - self.edges[0] + 1e-320)
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """To within a cell."""
+        """The quantiles, each to within a cell."""
         x, masses = np.add(*self.middles()), special.softmax(self.log_masses())
         return np.quantile(x, shares, weights=masses, method="inverted_cdf")
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        """That of the table's own draws."""
+        """The log density that `draw` samples from."""
         cuts = np.unique(self.origins)
         nearest = np.searchsorted(cuts[1:] / 2 + cuts[:-1] / 2, x)
         gaps = x - cuts[nearest]
@@ -111,7 +119,7 @@ class Table(NamedTuple):
         return logs - special.logsumexp(self.log_masses())
 
     def draw(self, uniforms: np.ndarray) -> np.ndarray:
-        """From pairs of uniforms on a first axis."""
+        """Draws, given two uniforms for each along a first axis: for the cell, and within it."""
         masses = self.log_masses()
         log_total = special.logsumexp(masses)
         shares = np.cumsum(np.exp(masses - log_total))

@@ -21,10 +21,11 @@ LogDensity: TypeAlias = Callable[[Array], Array]
 """From a step in θ to the log density there, at some fixed observations."""
 
 Integrand: TypeAlias = Callable[[LogDensity], Scaled]
-"""As for `integrate`, with channels."""
+"""From that function to terms with channels, as `integrate` takes them."""
 
 
-# A share of the way from one feature to the next that no round step moves a point onto.
+# The border between two features lies at this share of the way. It is irrational, so that no round
+# step in θ moves a singular point onto it.
 _BORDER = 0.5381966011250105
 
 
@@ -36,14 +37,15 @@ def _of_location(
     channels: int,
     tolerance: Array,
 ) -> Scaled:
-    """The line is shared among the error's features, and each part is measured from its own.
+    """The line is divided among the error's features, and each part has its own as its origin.
 
-    So a step that is too small to be added to a point still moves it.
+    So a step that is too small to be added to a singular point still moves it.
     """
     law = ErrorLaw.of(family)
     frames = law.points if len(law.points) else jnp.full(1, jnp.nan)
     borders = frames[:-1] + _BORDER * jnp.diff(frames)
     borders = jnp.hstack([-jnp.inf, jnp.where(borders == borders, borders, jnp.inf), jnp.inf])
+    # Of equal cuts the last is kept, and a singular point must keep its derivative.
     marks = jnp.hstack([law.centre, family.landmarks(), law.points])
 
     def shift(step: Array) -> Array:
@@ -75,7 +77,7 @@ def _of_location(
     return sum_pieces(part, 0, (borders < jnp.inf).sum(), (channels,))
 
 
-def _raw(
+def _unnormalised(
     family: Any, theta: Array, steps: Array, f: Integrand, channels: int, tolerance: Array
 ) -> Scaled:
     if isinstance(family, AbstractLocation):
@@ -113,15 +115,18 @@ def _raw(
 def over_observation(
     family: Any, theta: Array, steps: Array, f: Integrand, channels: int, tolerance: Array
 ) -> Array:
-    """The channels of f, integrated. `steps` lists those that f takes. Divergence gives ∞."""
+    """The integral of each channel of f, or ∞. `steps` lists the steps in θ that f takes."""
 
-    # A first pass finds the mass that normalises the second, so that the code compiles once.
+    # The first pass of a loop finds the density's mass, and the second divides by it. In this way
+    # the integrator is compiled once.
     def total(log_mass: Array, is_plain: Array) -> tuple[Array, Array]:
         def either(log_density: LogDensity) -> Scaled:
             terms = f(lambda step: log_density(step) - log_mass)
             return Scaled(log_density(0.0), jnp.ones_like(terms.factor)).where(is_plain, terms)
 
-        found = _raw(family, theta, steps, either, channels, jnp.where(is_plain, 1e-11, tolerance))
+        found = _unnormalised(
+            family, theta, steps, either, channels, jnp.where(is_plain, 1e-11, tolerance)
+        )
         return found[0].to_log(), jnp.where(found.log == jnp.inf, jnp.inf, found.to_float())
 
     return lax.scan(total, jnp.zeros(()), np.array([True, False]))[1][1]

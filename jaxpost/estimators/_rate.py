@@ -16,7 +16,7 @@ from jaxpost.engine import (
     broadcasting,
     enforce,
     gathered,
-    is_traced,
+    require_concrete,
     with_trailing_axes,
 )
 from jaxpost.estimators._conditions import squared_distances
@@ -31,12 +31,12 @@ from jaxpost.families import AbstractJumping, AbstractLocation, AbstractModel, L
 from jaxpost.numerics import Bracket
 from jaxpost.theory._fisher import raw_information
 
-_RATIO = 8.0  # Powers of two shift a float exactly.
+_RATIO = 8.0  # Between the steps at which a distance is read. A power of two shifts floats exactly.
 _STEPS = _RATIO ** -np.arange(1.0, 31.0)
-_WORST_ERROR = 0.03
-_MAX_N = 1e12
+_WORST_ERROR = 0.03  # A β that is known less well than this counts as undetermined.
+_MAX_N = 1e12  # The step is then 1e-6 in a regular family.
 _LOG_LEAST_STEP = -600.0  # The integrals reach only a little nearer to a singular point.
-_MOST_ROUNDS = 40
+_MOST_ROUNDS = 40  # A root within the range takes far fewer.
 _UNDETERMINED = math.nan, False, math.inf
 
 
@@ -49,22 +49,18 @@ def _distances(family: Any, theta: Array, steps: Array) -> Array:
 
 
 def _concrete(family: Any, theta: ArrayLike) -> tuple[Any, Array, Array]:
-    """With the room that θ has to move in, up to 1."""
-    family, theta, _ = checked_point(family, theta)
-    if is_traced(family, theta):
-        raise ValueError("a rate needs concrete numbers, so it cannot run under jit, vmap or grad")
-    return (
-        family,
-        theta,
-        np.minimum(np.minimum(theta - family.space.low, family.space.high - theta), 1.0),
-    )
+    """The checked family and θ, and the room that θ has to move in, up to 1."""
+    family, at, _ = checked_point(family, theta)
+    message = "a rate needs concrete numbers, so it cannot run under jit, vmap or grad"
+    require_concrete(message, family, at)
+    return family, at, np.minimum(np.minimum(at - family.space.low, family.space.high - at), 1.0)
 
 
 def _beta(steps: np.ndarray, distances: np.ndarray) -> tuple[float, float]:
-    """The power of the step that the distance goes as, or ∞ for 2 with no logarithm; and its error.
+    """The β for which the squared distance H² goes as h^β, and its error. It is ∞ for a plain h².
 
-    Raw slopes cannot tell 1.9 from 2 with a logarithm. But g = H² / h² gains a constant with
-    each step at 2, so its gains go as h^(β − 2) whatever the regular part of H² is.
+    Slopes of log H² cannot tell h^1.9 from h² · log(1/h). But the differences of g = H² / h² from
+    one step to the next go as h^(β − 2) in both cases, and any plain h² drops out of them.
     """
     # The logs of the two densities differ by about H, and each is rounded.
     noise = 1e-10 + 200 * EPSILON * np.minimum(1 / steps, 1 / distances)
@@ -123,11 +119,16 @@ def _rate(family: Any, theta: Array, room: Array, information: float) -> tuple[f
 def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
     """The φ(n) at which estimates converge, which is one over the step that n observations detect.
 
+    Parameters
+    ----------
+    family, theta
+        A family with a scalar θ, and a θ inside its range. They broadcast, and cannot be traced.
+
     Returns
     -------
     `.exponent` and `.log_factor`: φ(n) is n^exponent, times √(ln n) if `log_factor`; and `.error`
     bounds the error of the exponent. Where φ(n) has another slowly varying factor, or rounding
-    leaves it open, `.determined` is false and the exponent is NaN.
+    leaves it open, `.determined` is false and the exponent is NaN. Each has the broadcast shape.
 
     Examples
     --------
@@ -136,13 +137,11 @@ def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
     >>> found.exponent.round(4).tolist(), found.log_factor.tolist()
     ([2.0, 1.0, 0.5, 0.5], [False, False, True, False])
     """
-    family, theta, room = _concrete(family, theta)
-    cases = _Case(family, theta)
-    shape, has_points = (
-        broadcast_batch_shapes(cases),
-        isinstance(family, AbstractLocation | AbstractJumping),
-    )
-    information = np.broadcast_to(np.nan if has_points else raw_information(family, theta), shape)
+    family, at, room = _concrete(family, theta)
+    cases = _Case(family, at)
+    shape = broadcast_batch_shapes(cases)
+    has_points = isinstance(family, AbstractLocation | AbstractJumping)
+    information = np.broadcast_to(np.nan if has_points else raw_information(family, at), shape)
     columns = np.full(shape, 0.5), np.zeros(shape, bool), np.zeros(shape)
     for i in np.flatnonzero(~((information > 0) & (information < np.inf))):
         case = gathered(cases, np.array(i))
@@ -159,21 +158,37 @@ def rate(family: AbstractModel, theta: ArrayLike) -> Rate:
 def normalising_factor(family: AbstractModel, theta: ArrayLike, n: ArrayLike) -> np.ndarray:
     """φ(n) as a number: 1 / h for the step h at which 4n times the squared distance is 1.
 
-    That is √(n · I) in a regular family, and it takes in any slowly varying factor. The shape of n,
-    which is from 10 to 10¹², follows that of the parameters.
+    That is √(n · I) in a regular family, and it takes in any slowly varying factor.
+
+    Parameters
+    ----------
+    family, theta
+        As for `rate`.
+    n
+        Sample sizes from 10 to 10¹².
+
+    Returns
+    -------
+    An array with the broadcast shape of the parameters, followed by the shape of `n`.
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> print(f"{normalising_factor(families.Cauchy(), 0, 2e6):.1f}")
+    1000.0
     """
-    (family, theta, room), n = _concrete(family, theta), as_real("n", n)
-    enforce([Requirement("n", n, (n >= 10) & (n <= _MAX_N), "be from 10 to 1e12")])
+    (family, at, room), sizes = _concrete(family, theta), as_real("n", n)
+    enforce([Requirement("n", sizes, (sizes >= 10) & (sizes <= _MAX_N), "be from 10 to 1e12")])
     widest = np.log(
         np.where(room < 1, room / 2, 1e300 if np.isinf(family.space[:2]).all() else 0.5)
     )[..., None]
 
     def gap(log_step: Array) -> Array:
-        return np.log(4 * n.ravel() * _distances(family, theta, np.exp(log_step)))
+        return np.log(4 * sizes.ravel() * _distances(family, at, np.exp(log_step)))
 
     # In logs the distance is nearly a straight line. The first bracket takes its values from the
     # line of a regular family with I = 1, and the root finder corrects them.
-    log_step = np.minimum(-np.log(n.ravel()) / 2, widest)
+    log_step = np.minimum(-np.log(sizes.ravel()) / 2, widest)
     gaps = gap(log_step)
     ends = np.stack([np.broadcast_to(end, gaps.shape) for end in (_LOG_LEAST_STEP, widest)])
     with np.errstate(all="ignore"):
@@ -185,5 +200,5 @@ def normalising_factor(family: AbstractModel, theta: ArrayLike, n: ArrayLike) ->
             log_step = np.where(is_open, bracket.trial(), log_step)
             gaps = gap(log_step)
     demand = "be so large that the step lies within the range, and so small that floats can hold it"
-    enforce([Requirement("n", n.ravel(), abs(gaps) < 1e-5, demand)])
-    return np.exp(-log_step).reshape(gaps.shape[:-1] + n.shape)
+    enforce([Requirement("n", sizes.ravel(), abs(gaps) < 1e-5, demand)])
+    return np.exp(-log_step).reshape(gaps.shape[:-1] + sizes.shape)

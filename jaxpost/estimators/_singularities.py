@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import core
 
 from jaxpost.engine import (
     Array,
@@ -16,8 +15,10 @@ from jaxpost.engine import (
     Requirement,
     as_real,
     broadcast_batch_shapes,
+    compiled,
+    eagerly,
     enforce,
-    is_traced,
+    require_concrete,
     require_x64,
     with_real_leaves,
 )
@@ -32,6 +33,8 @@ _SAME_POWER = 1e-9  # Two powers that differ by less than this, and their errors
 
 
 class Singularity(NamedTuple):
+    """A point where the density is not smooth, and how it behaves on each `Side` of it."""
+
     point: float
     left: Side
     right: Side
@@ -40,10 +43,12 @@ class Singularity(NamedTuple):
 
     @property
     def is_jump(self) -> bool:
+        """Whether the density has different limits on the two sides."""
         return not math.isclose(self.left.height, self.right.height, rel_tol=1e-11)
 
     @property
     def beta(self) -> float:
+        """The β for which this point adds about h^β to the squared Hellinger distance."""
         least = min(self.left.beta, self.right.beta, 1 if self.is_jump else math.inf)
         return least if self.speed else math.inf
 
@@ -84,54 +89,68 @@ class Rate:
 
     @property
     def determined(self) -> Any:
+        """Whether φ(n) has this form, as far as floats can show."""
         return self.exponent == self.exponent
 
     def at(self, n: Any) -> Any:
+        """φ(n)."""
         return n**self.exponent * np.log(n) ** (0.5 * self.log_factor)
 
 
 def checked_point(family: Any, theta: ArrayLike) -> tuple[Any, Array, Array]:
     """The family, a θ inside its range, and the mask where they are valid."""
     require_x64()
-    family, theta = with_real_leaves(as_family(family)), as_real("theta", theta)
+    family, at = with_real_leaves(as_family(family)), as_real("theta", theta)
     inner = family.space.interior
-    inside = Requirement("theta", theta, inner.contains(theta), f"be within {inner}")
-    return family, theta, enforce([*family.requirements(), inside])
+    inside = Requirement("theta", at, inner.contains(at), f"be within {inner}")
+    return family, at, enforce([*family.requirements(), inside])
 
 
 def one_point(family: Any, theta: ArrayLike) -> tuple[Any, float]:
-    family, theta, _ = checked_point(family, theta)
-    if is_traced(family, theta) or theta.ndim or broadcast_batch_shapes(family):
-        raise ValueError("this takes one concrete family and one concrete theta, not a batch")
-    return family, float(theta)
+    """As `checked_point`, for functions that take no batch and cannot be traced."""
+    family, at, _ = checked_point(family, theta)
+    message = "this takes one concrete family and one concrete theta, not a batch"
+    require_concrete(message, family, at)
+    if at.ndim or broadcast_batch_shapes(family):
+        raise ValueError(message)
+    return family, float(at)
 
 
-@jax.jit
+@compiled
 def _log_mass(family: Location) -> Array:
     return log_error_moment(family, 0.0)
 
 
 def log_mass(family: AbstractLocation) -> float:
-    """Of `log_shape`."""
-    with core.eval_context():
+    """The log of the integral of exp(`log_shape`), for one concrete family."""
+    with eagerly():
         found = float(_log_mass(family) if isinstance(family, Location) else family.log_mass())
-    enforce(
-        [
-            Requirement(
-                "the log of the integral of the density", found, abs(found) < np.inf, "be finite"
-            )
-        ]
-    )
+    name = "the log of the integral of the density"
+    enforce([Requirement(name, found, abs(found) < np.inf, "be finite")])
     return found
 
 
 def singularities(family: AbstractModel, theta: ArrayLike) -> list[Singularity]:
     """The family's singular points, with their powers measured from the density.
 
-    For a location family the points are values of x − θ; for `UniformScale`, of log(x / θ).
+    Parameters
+    ----------
+    family, theta
+        One family and one θ inside its range. They cannot be batches, nor be traced.
+
+    Returns
+    -------
+    A `Singularity` for each point, in order. For a location family the points are values of x − θ;
+    for `UniformScale`, of log(x / θ).
+
+    Examples
+    --------
+    >>> from jaxpost import families
+    >>> [(x.point, x.kind, x.right.power) for x in singularities(families.ShiftedGamma(0.5), 0)]
+    [(0.0, 'pole', -0.5)]
     """
     family, theta = one_point(family, theta)
-    with core.eval_context():
+    with eagerly():
         if isinstance(family, AbstractJumping):
             points, speeds = jax.jvp(lambda t: jnp.array(family.jumps(t), float), (theta,), (1.0,))
             nudges = np.outer(1 + abs(points), [-1e-15, 1e-15])
@@ -156,6 +175,15 @@ def rate_of_singularities(declared: Sequence[Singularity]) -> Rate:
 
     The squared Hellinger distance goes as h^β, where β is 1 + α at poles and zeros, 1 at jumps and
     1 + 2α at cusps. The least β gives n^(1/β) if it is below 2, √(n ln n) at 2, and otherwise √n.
+
+    Parameters
+    ----------
+    declared
+        The singular points, as `singularities` gives them or as you declare them.
+
+    Returns
+    -------
+    A `Rate` of plain numbers.
 
     Examples
     --------
@@ -193,7 +221,7 @@ def drifting_point(declared: Sequence[Singularity]) -> Singularity | None:
 
 
 def settled_rate(family: Any, theta: ArrayLike) -> Rate:
-    """By the rule. A user's density that it calls regular must have Fisher information."""
+    """By the rule of section 6. A user's density that passes as regular must have information."""
     family = as_family(family)
     found = rate_of_singularities(singularities(family, theta))
     if isinstance(family, Location) and not found.deciding:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _SIDES = np.array([-1.0, 1.0])
 _LEAST_GAP = 1e-155  # At 2²⁵ times this, where a pole is read, the square of a gap is a float.
-_MOST_UNROLLED = 3
+_MOST_UNROLLED = 3  # So few points are chosen by selects, which vectorise where a gather does not.
 
 
 def _support(family: "AbstractLocation") -> tuple[Array, Array]:
@@ -31,6 +31,8 @@ def _support(family: "AbstractLocation") -> tuple[Array, Array]:
 
 
 class ErrorLaw(NamedTuple):
+    """A location family, with what is known of its density beside each singular point."""
+
     family: "AbstractLocation"
     points: Array
     """The singular points and the spikes, sorted. Any that are NaN come last."""

@@ -7,14 +7,17 @@ from jaxpost.engine import Array
 from jaxpost.families import AbstractFamily, Normal, Poisson
 from jaxpost.numerics import Split
 
-# A likelihood this narrow, over its distance from the centre, reads a density to its square. A much
-# narrower one slips between the floats.
+# The least width of a likelihood, over its distance from 0. Averaging a smooth density over this
+# width changes it by about the square, 1e-20. A much narrower one would slip between the floats.
 _NARROWEST = 1e-10
 _DISTANT = 1e4  # In scales. `integrate_line` has lost four digits there.
 
 
 def blurred(family: AbstractFamily, n: Array, u: Split) -> tuple[Array, Split, Array]:
-    """Fewer data that say the same about a remote θ, and the log of the ratio of their chances."""
+    """A smaller n and its u, whose likelihood is wide enough to integrate against the truth.
+
+    The last result is the log of the chance of the given u over that of the new one.
+    """
     if isinstance(family, Normal):
         fewer = lax.stop_gradient((family.sigma / (_NARROWEST * u.value)) ** 2)
         return jnp.where(fewer < n, fewer, n), u, 0.0
@@ -25,7 +28,7 @@ def blurred(family: AbstractFamily, n: Array, u: Split) -> tuple[Array, Split, A
 
 
 def halfway_points(peaks: Array, scale: Array) -> Array:
-    """Between distant peaks, since `integrate_line` is fine near one of them only; else ∞."""
+    """Cuts between distant peaks, padded with ∞. `integrate_line` resolves only one of them."""
     ordered = jnp.sort(peaks)
     gaps = jnp.diff(ordered)
     return jnp.where(gaps > _DISTANT * lax.stop_gradient(scale), ordered[:-1] + gaps / 2, jnp.inf)

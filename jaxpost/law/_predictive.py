@@ -27,34 +27,38 @@ ANY_THETA = 0.5
 """It is inside the range of every family."""
 
 _SHORTEST_PIECE = 4.0  # In standard deviations of u, which no peak of its law is narrower than.
-# A sum over an endless range stops this far below negligible, since its tail may be a power law.
+# A sum over an endless range goes on until its terms are this far below negligible, in logs, since
+# its tail may be a power law.
 _DEPTH_ON_LATTICE, _DEPTH_ON_LINE = 100.0, 50.0
 _IDLE = -40.0  # Data with a log chance below this are lost in the rounding of a total of 1.
-_MOST_DOUBT = 1e-12  # That one e-fold of the remote data may add to a mean.
-_MOST_ERROR = 2e-9  # Of a mean, over that of the weights' sizes. Half of it is likely at most.
-_UNDERFLOW = 1e-300
+_MOST_DOUBT = 1e-12  # The most that `doubts` may add to a mean, over a factor of e in remote u.
+_MOST_ERROR = 2e-9  # A mean is refused if its error bound exceeds this share of the mean |weight|.
+_UNDERFLOW = 1e-300  # An error below this is allowed even if all the weights are 0.
 
 
 class Weights(NamedTuple):
+    """A function of u whose mean is wanted, at a row of u."""
+
     values: Array
     log_errors: Array
-    """From the rounding of their arguments."""
+    """The logs of the errors that come from rounding their arguments."""
     doubts: Array
-    """How far each may be from standing for all the data beyond it."""
+    """How far each value may differ from those of the data beyond it, which floats cannot reach."""
 
 
 Weigh: TypeAlias = Callable[[Split, Array], Weights]
-"""Is given some u, and how many cuts lie below them."""
+"""Is given a row of u, and the number of cuts that lie below them."""
 
 
-def as_measure(family: AbstractFamily, belief: Any) -> Measure:
-    """Of a point or a prior."""
-    if isinstance(belief, AbstractScalarPrior):
-        return belief.measure(family)
-    return Measure(belief[None], (), Scaled(jnp.zeros(1), jnp.ones(1)))
+def as_measure(family: AbstractFamily, truth: AbstractScalarPrior | Array) -> Measure:
+    """The measure of a prior, or a unit mass at a point."""
+    if isinstance(truth, AbstractScalarPrior):
+        return truth.measure(family)
+    return Measure(truth[None], (), Scaled(jnp.zeros(1), jnp.ones(1)))
 
 
 def predictive(family: AbstractFamily, truth: Measure, n: Array, u: Split) -> Scaled:
+    """The probability or density of u, when θ is drawn from `truth`."""
     likelihood = family.likelihood_near_peak(n, u)
     return family.probability(likelihood.pivot, n, u) * truth.joint(likelihood).sum()
 
@@ -86,12 +90,13 @@ def sum_between(
     """The chance of u, or its mean weight, over the even and over the odd stretches between cuts.
 
     The cuts are sorted and padded with ∞. On a lattice each is the first integer of a stretch.
+    `may_be_heavy` says that the truth has a density of the user's own, whose tails are unknown.
     """
     cuts, spacing = lax.stop_gradient(cuts), float(family.lattice)
     whole, channels = family.statistic(family.space.spread(0.5), n), 1 if weigh is None else 3
     peaks, deviations = statistics_at(family, truth.landmarks((0.0,)), n)
-    is_charted = may_be_heavy and isinstance(family, Normal)
-    stops = jnp.append(cuts, halfway_points(peaks, whole.scale)) if is_charted else cuts
+    is_on_sinh_scale = may_be_heavy and isinstance(family, Normal)
+    stops = jnp.append(cuts, halfway_points(peaks, whole.scale)) if is_on_sinh_scale else cuts
 
     def summand(stretch: Array, u: Split) -> Scaled:
         size, seen, log_ratio = blurred(family, n, u) if may_be_heavy else (n, u, 0.0)
@@ -105,7 +110,8 @@ def sum_between(
         log_size = jnp.where(log_errors > weights.live_log, log_errors, weights.log)
         share = weights.relative_to(log_size)
         errors = jnp.exp(log_errors - log_size)
-        # Such as the log of a posterior that has underflowed, on data that never come.
+        # An infinite weight, such as the log of a posterior that has underflowed, is left out on
+        # data that have no chance to speak of.
         span = jnp.maximum(whole.scale, jnp.abs(u.value)) if may_be_heavy else whole.scale
         is_idle = ~jnp.isfinite(values) & (chance.log + jnp.log(span) < _IDLE)
         is_lost = chance.log + jnp.log(jnp.abs(u.value) * doubts / _MOST_DOUBT) > 0
@@ -114,7 +120,7 @@ def sum_between(
         return (chance * weights).where(~is_idle & (chance.log != -jnp.inf))
 
     def total(f: Integrand, domain: Domain, **options: Any) -> Scaled:
-        if is_charted:
+        if is_on_sinh_scale:
             return integrate_line(f, domain, **options)
         statistic = whole._replace(guess=domain.guess, scale=domain.scale)
         return family.total(f, statistic, within=domain[:2], **options)

@@ -19,11 +19,11 @@ from jaxpost.numerics._slopes import slope
 from jaxpost.numerics._special import divide
 
 _LEAST_ROOM = 48  # For the places that only a scan of the function's values shows.
-_ROOM_FOR_FALSE_ALARMS = 1024
+_ROOM_FOR_FALSE_ALARMS = 1024  # Sign changes that turn out to be smooth, or to carry no mass.
 # The intervals of the first grid. Irrational edges keep its nodes off any round number.
 _UNIT = (np.arange(64) + np.sqrt(0.3)) / 64
 _DECADES = np.pi * 10.0 ** np.array([0, 12, 36, 72, 120, 180, 240])
-_FARTHEST = 1e300
+_FARTHEST = 1e300  # It stands for an infinite end, and leaves room to take differences.
 _NEAREST = 1e-255  # No integral could tell a nearer place from 0.
 # Steps at which a place is tested for roughness, between its own width and the grid's.
 _RUNGS = np.linspace(0, 1, 24)

@@ -152,7 +152,7 @@ def integrate_and_probe(
         terms = found.terms if isinstance(found, Bounded) else found
         terms, probed = Scaled(terms.log, jnp.broadcast_to(terms.factor, (channels, NODES))), None
         if probes is not None:
-            head = jax.tree.map(lambda x: x[..., : len(probes)], terms)
+            head = Scaled(terms.log[: len(probes)], terms.factor[:, : len(probes)])
             probed = _select(is_probing, head, state.probed)
         terms = terms.where(~is_found | (offsets <= room)) if lattice else terms
         logs = lax.stop_gradient(terms.log) + jnp.log(lax.stop_gradient(terms.factor)[0])
@@ -194,9 +194,9 @@ def integrate_and_probe(
         begun = first_panel(refined, direction, panel.count, refined.log_height)
         refined = _packed(refined)
         refined = refined if probes is None else jnp.where(is_probing, start, refined)
-        following = _select(is_found, (state.search, onward), (refined, begun))
+        search, panel = _select(is_found, (state.search, onward), (refined, begun))
         total = jnp.where(is_found, total + jnp.where(accept, area, 0.0), 0.0)
-        return _State(*following, total, probed)
+        return _State(search, panel, total, probed)
 
     def is_unfinished(state: _State) -> Array:
         panel = _Panel(*jnp.unstack(state.panel))

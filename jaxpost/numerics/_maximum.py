@@ -86,8 +86,8 @@ def maximise(f: Elementwise, grid: Array, preferred: tuple[Array, Array]) -> Arr
 
     def refine(turn: Array, best: Array) -> Array:
         peaks = grid[lax.dynamic_slice_in_dim(indices, turn * _PEAKS_AT_ONCE, _PEAKS_AT_ONCE)]
-        ends = map(jnp.append, preferred, _neighbours(grid, peaks[:, None]))
-        candidates = jnp.hstack([best, bisect(lambda x: slope(f, x) < 0, *ends)[1], peaks])
+        low, high = map(jnp.append, preferred, _neighbours(grid, peaks[:, None]))
+        candidates = jnp.hstack([best, bisect(lambda x: slope(f, x) < 0, low, high)[1], peaks])
         heights = heights_at(candidates)
         least = heights.max() - _TIE * jnp.abs(heights.max()) - _LEAST_HEIGHT
         return candidates[jnp.argmax(heights >= least)]

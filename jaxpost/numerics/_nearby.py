@@ -3,6 +3,11 @@
 Beside 0, floats come within 1e-300 of a singularity, but beside 1000 only within 1e-13. So the
 traced function is run on the point and the gap apart, for as long as it only adds, multiplies and
 compares them. Then z − 1000 is the gap itself, and the singularity reads as it would at 0.
+
+There are two rules, for two kinds of point. `evaluate_at_gap` is for a singular point itself: it
+follows products too, and takes a difference that nearly cancels to be 0. `evaluate_near` is for
+any point, where that would erase a bump a few floats wide. It follows only the first difference,
+which also keeps a prior's program nearly as small as the user's own function.
 """
 
 from collections.abc import Callable, Sequence

@@ -10,7 +10,9 @@ from jaxpost.engine import Array
 from jaxpost.numerics._special import power_of_two_below
 
 NODES = 32
-_TAIL_COEFFICIENTS = 4
+"""In a panel. The rule is then exact for polynomials up to degree 61."""
+
+_TAIL_COEFFICIENTS = 4  # Any one of them can vanish by accident, and every other one by symmetry.
 _LEVELS = 56  # Beyond this, a run of integers is an interval to within rounding.
 
 

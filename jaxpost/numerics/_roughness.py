@@ -8,10 +8,10 @@ from jax import lax
 
 from jaxpost.engine import Array
 
-_POINTS = 8192
-_MOST = 64
+_POINTS = 8192  # A feature that is narrower than their spacing can be missed.
+_MOST = 64  # Places that are returned, the roughest first.
 _UNIT = (np.arange(_POINTS) + 0.5) / _POINTS
-_STENCIL = 5
+_STENCIL = 5  # The points in a fourth difference.
 LOST = 1e10
 """So far below its top, as in the tail of exp(−exp(x)), log f has no digits and f no mass."""
 

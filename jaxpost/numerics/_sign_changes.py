@@ -21,7 +21,8 @@ from jaxpost.numerics._roots import float_of_rank, rank_of_float
 _BITS = 5  # An interval has 2⁵ cells, so 13 divisions reach neighbouring floats.
 _CELLS = 2**_BITS
 _AT_ONCE = 4  # Most functions have only a few intervals open at a time.
-_STACK = _AT_ONCE * _CELLS * 14  # The deepest intervals go first, so few wait at each depth.
+# The deepest intervals go first, so at each of the 14 depths only one step's cells can be waiting.
+_STACK = _AT_ONCE * _CELLS * 14
 # A quantity is resolved once it changes across a cell by less than this share of its scale.
 _RESOLVED = 0.25
 # A sign that changes more often than this within one cell of the first grid is rounding noise.
@@ -31,6 +32,8 @@ _STEPS_PER_PLACE = 32
 
 
 class Places(NamedTuple):
+    """The places that have been found, in arrays of a fixed length."""
+
     count: Array
     """It exceeds the length of the arrays if some places were left out."""
     place: Array

@@ -22,12 +22,14 @@ class AbstractShape(eqx.Module):
     """A density up to a constant factor."""
 
     may_be_improper: ClassVar[bool] = False
+    """Whether an infinite area is allowed. The shape is then not normalised."""
 
     @abc.abstractmethod
     def __call__(self, node: Node) -> Scaled: ...
 
     @property
     def tolerance(self) -> float:
+        """The error allowed to each panel, over the total. It must exceed the shape's own noise."""
         return 3e-13
 
     def cuts(self, window: Window) -> Array:
@@ -100,6 +102,7 @@ class IntegratedSlab(AbstractSlab):
 
     shape: AbstractShape
     edges: Array
+    """The window's ends and the cuts between them, as `piece_edges` lists them."""
     log_area: Array
     """−∞ if the window holds none of the shape, and ∞ if it is not integrable."""
 
@@ -137,6 +140,7 @@ class IntegratedSlab(AbstractSlab):
         return self.density_near(Split(theta))
 
     def density_near(self, theta: Split) -> Scaled:
+        """The density, accurate however near θ is to a pole at its origin."""
         value = self.shape(Node(theta, theta)) / Scaled(self.log_scale)
         inside = (theta.minus(self.edges[0]) >= 0) & (theta.minus(self.edges[-1]) <= 0)
         return value.where(inside & (self.log_area != -jnp.inf))

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost.engine import Array
-from jaxpost.expectation import error_bound, rebound, turning_points
+from jaxpost.expectation import rebound, turning_points
 from jaxpost.files import check_name
+from jaxpost.theory import second_difference
 
 MISSING = -1
 _LOG_PSI_AT = re.compile(r"log_psi_(0|[1-9]\d{0,8})")
@@ -42,11 +43,8 @@ def _peak_n(log_psi: Array, signs: Array) -> Array:
 
 def _log_concave(accuracy: float, log_psi: Array) -> Array:
     """1 or 0, or missing if no centre is clearly convex but some are not clearly concave."""
-    logs, errors = log_psi[1:], error_bound(accuracy, log_psi[1:])
-    bends, bounds = (
-        logs[2:] - 2 * logs[1:-1] + logs[:-2],
-        errors[2:] + 2 * errors[1:-1] + errors[:-2],
-    )
+    logs = log_psi[1:]
+    bends, bounds = second_difference(accuracy, logs[:-2], logs[1:-1], logs[2:])
     is_concave = ((bends < -bounds) | jnp.isnan(logs[2:])).all()
     return jnp.where((bends > bounds).any(), 0, jnp.where(is_concave, 1, MISSING))
 

@@ -9,6 +9,7 @@ from jaxpost.theory._curvature import (
     bounded_curvature,
     curvature,
     log_concavity,
+    second_difference,
 )
 from jaxpost.theory._decay import decay_rate
 from jaxpost.theory._fisher import fisher_information
@@ -40,6 +41,7 @@ __all__ = [
     "log_psi_asymptotic",
     "log_symmetric_psi",
     "normal_shape",
+    "second_difference",
     "turan_bound",
     "turan_excess",
     "turan_ratio",

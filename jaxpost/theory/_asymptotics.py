@@ -3,7 +3,6 @@
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxpost.engine import (
@@ -15,10 +14,10 @@ from jaxpost.engine import (
     broadcasting,
     elementwise,
     enforce,
-    is_traced,
     namespace,
     nan_where_invalid,
     per_problem,
+    stop_gradient,
 )
 from jaxpost.expectation import Problem, log_psi, mirrored
 from jaxpost.families import (
@@ -34,7 +33,13 @@ from jaxpost.priors import AbstractPrior
 from jaxpost.theory._average import Pair, exact_average
 from jaxpost.theory._fisher import information_matrix
 
+# A log density that bends by more than this share of itself within a few floats has a jump there.
 _LARGEST_JUMP = 1e-6
+
+
+def has_normal_data(problem: Problem) -> bool:
+    """Then θ2 is the plain mean of θ0 and θ1, which can be held exactly between two floats."""
+    return isinstance(problem.family, Normal | MultivariateNormal)
 
 
 def _constants(pair: Pair) -> tuple[Array, Array, Array]:
@@ -58,7 +63,7 @@ def log_growth(problem: Problem, log_information: Array, n: Array) -> Array:
 def log_prior(problem: Problem, theta: Array) -> Array:
     """The log of π(θ), which is ψ(0)."""
     value = log_psi(problem.family, problem.prior, theta, theta, 0)
-    return value if is_traced(value) else np.asarray(value)
+    return namespace(value).asarray(value)
 
 
 def _jump_at(problem: Problem, theta: Array, middle: Array) -> Array:
@@ -66,10 +71,7 @@ def _jump_at(problem: Problem, theta: Array, middle: Array) -> Array:
     if problem.family.event_rank:
         return np.zeros(())
     xp, space = namespace(problem, theta), problem.family.space
-    still = (
-        jax.lax.stop_gradient((problem, theta, middle)) if xp is jnp else (problem, theta, middle)
-    )
-    problem, theta, middle = still
+    problem, theta, middle = stop_gradient((problem, theta, middle))
     step = 4 * EPSILON * abs(theta) + 1e-290
     sides = (xp.clip(theta + side * step, space.low, space.high) for side in (-1, 1))
     return abs(sum(log_prior(problem, side) for side in sides) / 2 - middle)
@@ -83,7 +85,7 @@ def _between_floats(problem: Problem, theta2: Array, middle: Array) -> tuple[Arr
     """
     xp, rank = namespace(problem, theta2, middle), problem.family.event_rank
     error = (mirrored(problem.theta0, problem.theta1, theta2) - theta2) / 2
-    still, error = jax.lax.stop_gradient((theta2, error)) if xp is jnp else (theta2, error)
+    still, error = stop_gradient((theta2, error))
     spacing = xp.nextafter(abs(still), np.inf) - abs(still)
     step = 2 * error if rank else 2 * spacing + 1e-290
     shape = middle.shape + theta2.shape[theta2.ndim - rank :]
@@ -103,8 +105,19 @@ def log_psi_asymptotic(
 ) -> jax.Array:
     """The log of Theorem 9's π(θ0) / π(θ2) · √I(θ2) · √(n / 4π) · wⁿ, which ψ(n) approaches.
 
-    For a θ of d coordinates it is π(θ0) / π(θ2) · √det I(θ2) · (n / 4π)^(d/2) · wⁿ. The arguments
-    are those of `log_psi`, and n is any number from 0 on.
+    For a θ of d coordinates it is π(θ0) / π(θ2) · √det I(θ2) · (n / 4π)^(d/2) · wⁿ.
+    `geometric_average` gives θ2 and w.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1
+        As for `log_psi`.
+    n
+        Any finite numbers from 0 on.
+
+    Returns
+    -------
+    An array with the broadcast shape of all the parameters, followed by the shape of `n`.
 
     Raises
     ------
@@ -119,29 +132,25 @@ def log_psi_asymptotic(
     >>> print(f"{log_psi_asymptotic(*problem, 1000):.3f}", f"{log_psi(*problem, 1000):.3f}")
     -8.139 -8.135
     """
-    problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
+    problem, sizes = Problem.of(family, prior, theta0, theta1), as_sizes(n)
     if problem.prior.is_discrete:
         hint = "; jaxpost.decay_rate gives the exponential rate at which its psi decays"
         hint *= isinstance(family, AbstractFamily)
         raise ValueError(f"Theorem 9 needs a continuous prior, but this prior is discrete{hint}")
     if not isinstance(family, ClosedUnderAverages):
         raise ValueError(f"Theorem 9 needs an exponential family, not {type(family).__name__}")
-    valid_n = enforce([Requirement("n", n, (n >= 0) & (n < np.inf), "be finite and not negative")])
+    is_size = (sizes >= 0) & (sizes < np.inf)
+    valid_n = enforce([Requirement("n", sizes, is_size, "be finite and not negative")])
     valid = enforce(problem.requirements())
 
     theta2, log_w, log_information = average_constants(problem)
     name, rank = "theta2, the geometric average of theta0 and theta1,", family.event_rank
     inner = family.space.interior
-    valid &= enforce(
-        [
-            Requirement(
-                name, theta2, inner.contains(theta2), f"be within {inner} for Theorem 9", rank
-            )
-        ]
-    )
+    demand = f"be within {inner} for Theorem 9"
+    valid &= enforce([Requirement(name, theta2, inner.contains(theta2), demand, rank)])
     at_start, at_average = log_prior(problem, problem.theta0), log_prior(problem, theta2)
     with np.errstate(invalid="ignore"):
-        if isinstance(family, Normal | MultivariateNormal):
+        if has_normal_data(problem):
             at_average, jump = _between_floats(problem, theta2, at_average)
         else:
             jump = _jump_at(problem, theta2, at_average)
@@ -150,9 +159,9 @@ def log_psi_asymptotic(
     demand = "be where the prior has a positive, continuous density, for Theorem 9"
     valid &= enforce([Requirement(name, theta2[..., 0] if rank else theta2, holds, demand)])
 
-    level = per_problem(at_start - at_average, n) + per_problem(log_w, n) * n
-    values = level + log_growth(problem, log_information, n)
-    return nan_where_invalid(values, per_problem(valid, n) & valid_n)
+    level = per_problem(at_start - at_average, sizes) + per_problem(log_w, sizes) * sizes
+    values = level + log_growth(problem, log_information, sizes)
+    return nan_where_invalid(values, per_problem(valid, sizes) & valid_n)
 
 
 @broadcasting
@@ -162,8 +171,24 @@ def log_symmetric_psi(
     """The log of ψ(n) / π(θ0), which by Proposition 3 is symmetric in θ0 and θ1.
 
     It equals the log of E[q^θ0 · q^θ1] / (π(θ0) · π(θ1)), for data from the prior predictive law.
+
+    Parameters
+    ----------
+    family, prior, theta0, theta1, n
+        As for `log_psi`. The prior must be positive and finite at θ0.
+
+    Returns
+    -------
+    An array with the broadcast shape of all the parameters, followed by the shape of `n`.
+
+    Examples
+    --------
+    >>> from jaxpost import families, priors
+    >>> both = log_symmetric_psi(families.Bernoulli(), priors.Beta(2, 3), [0.3, 0.6], [0.6, 0.3], 1)
+    >>> print(*(f"{x:.4f}" for x in both))
+    -0.0870 -0.0870
     """
-    problem, n = Problem.of(family, prior, theta0, theta1), as_sizes(n)
-    later, start = log_psi(*problem.arguments, n), log_prior(problem, problem.theta0)
+    problem, sizes = Problem.of(family, prior, theta0, theta1), as_sizes(n)
+    later, start = log_psi(*problem.arguments, sizes), log_prior(problem, problem.theta0)
     valid = enforce([Requirement("log π(theta0)", start, abs(start) < np.inf, "be finite")])
-    return nan_where_invalid(later - per_problem(start, n), valid, n.ndim)
+    return nan_where_invalid(later - per_problem(start, sizes), valid, sizes.ndim)

@@ -1,11 +1,13 @@
 """The normalised geometric average of two members of a family: Propositions 8 and 20."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost.engine import (
+    AbstractPrinted,
     Array,
     ArrayLike,
     Requirement,
@@ -18,36 +20,46 @@ from jaxpost.engine import (
     theta_field,
     with_real_leaves,
 )
-from jaxpost.families import AbstractModel, ClosedUnderAverages, Curved, as_model, average_of
+from jaxpost.families import (
+    AbstractFinite,
+    AbstractModel,
+    ClosedUnderAverages,
+    as_model,
+    average_of,
+)
 from jaxpost.numerics import NEAR, as_root, log1p_gap, maximise, slope
 
-_SCAN = np.linspace(0, 1, 1025)
-_BETWEEN = np.linspace(0, 1, 65)
-_PROJECTIONS_AT_ONCE = 128
+# The grid on which a curved family is searched: shares of its range, and of the way from θ0 to θ1.
+_SCAN, _BETWEEN = np.linspace(0, 1, 1025), np.linspace(0, 1, 65)
+_PROJECTIONS_AT_ONCE = 128  # Their grids take 1 MB for each outcome.
 
 
-class GeometricAverage(eqx.Module):
-    """Each field starts with the batch's shape."""
+class GeometricAverage(AbstractPrinted):
+    """The result of `geometric_average`. Each field starts with the batch's shape."""
 
-    theta2: Array
+    theta2: jax.Array
     """The member nearest to the average r: the one that minimises KL(r ‖ p_θ2)."""
-    log_w: Array
+    log_w: jax.Array
     """The log of w = (∫ √(p_θ0 · p_θ1))²."""
-    distance: Array
+    distance: jax.Array
     """KL(r ‖ p_θ2), which is 0 in an exponential family."""
 
     @property
-    def w(self) -> Array:
+    def w(self) -> jax.Array:
+        """The factor by which ψ falls with each observation, in the long run."""
         return jnp.exp(self.log_w)
 
 
 class Pair(eqx.Module):
+    """Two members of a family."""
+
     family: AbstractModel
     theta0: Array = theta_field()
     theta1: Array = theta_field()
 
 
 def exact_average(pair: Pair) -> GeometricAverage:
+    """For one pair in an exponential family."""
     assert isinstance(pair.family, ClosedUnderAverages)
     theta2, log_w = pair.family.geometric_average(pair.theta0, pair.theta1)
     return GeometricAverage(theta2, log_w, jnp.zeros_like(log_w))
@@ -64,7 +76,7 @@ def _divergence(r: Array, p: Array) -> Array:
 
 def _projection(pair: Pair) -> GeometricAverage:
     family, theta0, theta1 = pair.family, pair.theta0, pair.theta1
-    assert isinstance(family, Curved)
+    assert isinstance(family, AbstractFinite)
     p0, p1 = family.probabilities(theta0), family.probabilities(theta1)
     average, log_w = average_of(p0, p1, p0 - p1)
 
@@ -92,6 +104,17 @@ def geometric_average(
     In an exponential family log w keeps its relative accuracy however close θ0 and θ1 are. A
     `Curved` family need not hold the average, and θ2 is then its Kullback–Leibler projection.
 
+    Parameters
+    ----------
+    family
+        An exponential family, or one with a few outcomes and a scalar θ.
+    theta0, theta1
+        Two parameters under which some observation is possible.
+
+    Returns
+    -------
+    `.theta2`, `.log_w`, `.w` and `.distance`, each with the broadcast shape of the arguments.
+
     Examples
     --------
     >>> from jaxpost import families
@@ -100,7 +123,8 @@ def geometric_average(
     (2.0, -1.0)
     """
     require_x64()
-    if not isinstance(as_model(family), ClosedUnderAverages | Curved):
+    is_exact = isinstance(as_model(family), ClosedUnderAverages)
+    if not is_exact and (family.event_rank or not isinstance(family, AbstractFinite)):
         raise ValueError(
             f"family must be an exponential or a Curved one, but it is {type(family).__name__}"
         )
@@ -108,10 +132,10 @@ def geometric_average(
     family = pair.family
     fits = *family.fit("theta0", pair.theta0), *family.fit("theta1", pair.theta1)
     valid = enforce([*family.requirements(), *fits])
-    if isinstance(family, Curved):
-        found = elementwise(_projection, pair, _PROJECTIONS_AT_ONCE)
-    else:
+    if is_exact:
         found = elementwise(exact_average, pair)
+    else:
+        found = elementwise(_projection, pair, _PROJECTIONS_AT_ONCE)
     demand = "be finite, which needs some observation that both theta0 and theta1 can give"
     valid &= enforce([Requirement("log w", found.log_w, found.log_w > -np.inf, demand)])
     return GeometricAverage(

@@ -12,7 +12,7 @@ from jaxpost.numerics import Node, Scaled, sees_gaps
 from jaxpost.priors import IntegratedSlab, Window
 from jaxpost.priors._integrated import AbstractShape
 
-_UNDERFLOWING = -600.0
+_UNDERFLOWING = -600.0  # Below this log density, an infinite score is only a formula's overflow.
 # Nearer to a point than the first of these, the square of a gap underflows. The integrand is
 # continued there as the power that it follows between the two.
 _LEAST_GAPS = 1e-150, 1e-100
@@ -86,7 +86,7 @@ def _has_jump(family: AbstractLocation, log_mass: Array) -> Array:
     return ((fine > coarse / 2) & (fine > 1e-11 * heights[0].sum(axis=0) + 1e-200)).any()
 
 
-def error_information(family: AbstractLocation) -> Array:
+def error_information(family: AbstractLocation, _order: int) -> Array:
     """∫ f′² / f for the density f of the error: ∞ if that diverges or f jumps."""
     log_mass, log_square = lax.map(lambda k: log_error_moment(family, k), jnp.array([0.0, 2.0]))
     information = jnp.where(jnp.isfinite(log_mass), jnp.exp(log_square - log_mass), jnp.nan)

@@ -8,6 +8,10 @@ import numpy as np
 from jaxpost.engine import (
     Array,
     ArrayLike,
+    Batch,
+    Derivative,
+    Map,
+    Method,
     Requirement,
     as_real,
     broadcasting,
@@ -27,8 +31,10 @@ from jaxpost.families import (
     as_model,
     surveyed,
 )
-from jaxpost.numerics import reversible, slope
+from jaxpost.numerics import slope
 from jaxpost.theory._error_integrals import error_information
+
+_INTEGRALS_AT_ONCE = 16  # They share the cost of a loop's steps, but all wait for the slowest.
 
 
 class _Point(eqx.Module):
@@ -48,24 +54,38 @@ def _of_summable(point: _Point) -> Array:
     return matrix if point.family.event_rank else matrix[0, 0]
 
 
-def _of_location(point: _Point) -> Array:
+def _squared_speed(point: _Point) -> Array:
     assert isinstance(point.family, AbstractLocation)
-    return (
-        reversible(error_information, point.family) * slope(point.family.location, point.theta) ** 2
-    )
+    return slope(point.family.location, point.theta) ** 2
+
+
+def _methods(batch: Batch, derivative: Derivative) -> list[Method]:
+    strips = min(1 << (batch.size - 1).bit_length(), _INTEGRALS_AT_ONCE)
+    return [Method.of_formula("adaptive integral", error_information, derivative, strips)]
 
 
 def raw_information(family: AbstractModel, theta: Array) -> Array:
     """For valid input: ∞ where there is no information, and NaN where a formula fails."""
-    formula = _of_location if isinstance(family, AbstractLocation) else _of_summable
-    return elementwise(formula, _Point(family, theta))
+    if isinstance(family, AbstractLocation):  # The integral is the same for every θ.
+        return Map(_methods)(family) * elementwise(_squared_speed, _Point(family, theta))
+    return elementwise(_of_summable, _Point(family, theta))
 
 
 @broadcasting
 def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
     """I(θ) = E_θ[(∂ log p_θ(x) / ∂θ)²] for one observation, with the score by autodiff.
 
-    For a vector θ it is a matrix on the last two axes, over the free coordinates.
+    Parameters
+    ----------
+    family
+        The law of one observation given θ.
+    theta
+        A parameter inside the family's range.
+
+    Returns
+    -------
+    An array with the broadcast shape of the family and θ. For a vector θ, two more axes hold a
+    matrix over its free coordinates.
 
     Raises
     ------
@@ -87,13 +107,13 @@ def fisher_information(family: AbstractModel, theta: ArrayLike) -> jax.Array:
     kind = "Location" if isinstance(family, Location) else type(family).__name__
     name = f"the Fisher information of {kind} data"
     point = with_real_leaves(_Point(surveyed(as_model(family)), as_real("theta", theta)))
-    family, theta, rank = point.family, point.theta, family.event_rank
+    family, at, rank = point.family, point.theta, family.event_rank
     inner = family.space.interior
     demand = f"be within {inner}, since there is no Fisher information at an end of the range"
-    inside = Requirement("theta", theta, inner.contains(theta), demand, rank)
-    valid = enforce([*family.requirements(), *family.fit("theta", theta), inside])
+    inside = Requirement("theta", at, inner.contains(at), demand, rank)
+    valid = enforce([*family.requirements(), *family.fit("theta", at), inside])
 
-    values = raw_information(family, theta)
+    values = raw_information(family, at)
     demand = "be finite, which a jump, a pole, or a zero or cusp that is too sharp rules out"
     known = (
         "come from a density that is integrable and not NaN"

@@ -4,15 +4,16 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import families, priors
 from jaxpost.engine import (
+    AbstractPrinted,
     Array,
     ArrayLike,
+    as_result,
     broadcasting,
     elementwise,
     enforce,
@@ -37,25 +38,26 @@ class Shape(enum.IntEnum):
         return next((shape for shape in cls if np.ndim(value) == 0 and value == shape.value), None)
 
 
-class NormalShape(eqx.Module):
-    """Each field has the batch's shape."""
+class NormalShape(AbstractPrinted):
+    """The result of `normal_shape`. Each field has the batch's shape."""
 
-    inflection: Array
+    inflection: jax.Array
     """n₀: log ψ is convex below it and concave above it. It is 0 if log ψ is concave throughout."""
-    minimum: Array
+    minimum: jax.Array
     """The n at which ψ stops falling, or NaN if there is none."""
-    maximum: Array
+    maximum: jax.Array
     """The n at which ψ stops rising, or NaN if there is none."""
-    shape: Array
+    shape: jax.Array
     """A `Shape`, or −1 where not `valid`."""
-    valid: Array
+    valid: jax.Array
     """False where traced input was bad."""
 
 
 def _shape(problem: Problem) -> tuple[Array, Array, Array, Array]:
-    """In the prior's units, with t = n / σ²."""
+    """It works in units of the prior's deviation τ, and with t = n·τ² / σ² in place of n."""
     prior = problem.prior
     z0, z1 = ((theta - prior.mu) / prior.sigma for theta in (problem.theta0, problem.theta1))
+    # The squares of the mean of the two, and of half their distance.
     middle, half = ((z0 + z1) / 2) ** 2, ((problem.theta1 - problem.theta0) / prior.sigma / 2) ** 2
 
     def growth(t: Array) -> Array:
@@ -98,6 +100,17 @@ def normal_shape(
 ) -> NormalShape:
     """The inflection of log ψ, the critical points of ψ and its shape, over real n ≥ 0.
 
+    Parameters
+    ----------
+    family, prior
+        `families.Normal` and `priors.Normal`.
+    theta0, theta1
+        As for `log_psi`.
+
+    Returns
+    -------
+    A `NormalShape`, whose fields have the broadcast shape of all the parameters.
+
     Examples
     --------
     Figure 3 of Hart and Rinott:
@@ -117,4 +130,4 @@ def normal_shape(
     valid = namespace(shape).broadcast_to(valid, shape.shape)
     shape = namespace(shape).where(valid, shape, -1)
     inflection, minimum, maximum = (nan_where_invalid(size, valid) for size in sizes)
-    return jax.device_put(NormalShape(inflection, minimum, maximum, shape, valid))
+    return as_result(NormalShape(inflection, minimum, maximum, shape, valid))

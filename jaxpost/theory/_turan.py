@@ -5,6 +5,7 @@ digits. It equals (1 − x²) / (n(n + 1)) · Σ_{j ≤ n} (1/j) Σ_{k < j} (2k 
 positive. In each function the shape of n follows that of the other arguments.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxpost.engine import (
+    AbstractParameters,
     Array,
     ArrayLike,
     Requirement,
@@ -26,14 +28,34 @@ from jaxpost.engine import (
 from jaxpost.theory._recurrence import MAX_DEGREE, Recurrence, evaluate
 
 
+class _Argument(AbstractParameters):
+    x: Array
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield Requirement("x", self.x, abs(self.x) < 1e300, "be within ±1e300")
+
+
+class _Bases(AbstractParameters):
+    y: Array
+    z: Array
+
+    def requirements(self) -> Iterator[Requirement]:
+        for name, x in ("y", self.y), ("z", self.z):
+            yield Requirement(name, x, (x >= 0) & (x < np.inf), "be finite and not negative")
+        larger = namespace(self).maximum(self.y, self.z)
+        yield Requirement("the larger of y and z", larger, larger > 0, "be positive")
+
+
 class _State(NamedTuple):
-    """Pₙ(|x|) and its companions, each over its power of the growth per step."""
+    """Pₙ(|x|) and its companions, each divided by its growth over n steps, to stay in range."""
 
     value: Array
     partner: Array
     """Pₙ − Pₙ₋₁, which keeps its digits near x = 1; but for |x| < 1/2 it is Pₙ₋₁."""
     squares: Array
+    """The inner sum in the determinant."""
     total: Array
+    """The outer sum."""
 
 
 def _start(x: Array, *_: Array) -> _State:
@@ -47,6 +69,7 @@ def _rise(state: _State, n: Array, unit: Array, excess: Array) -> Array:
 
 
 def _size(x: Array) -> Array:
+    """|x|, with the derivatives of x itself at 0."""
     return jnp.where(x < 0, -x, x)
 
 
@@ -79,26 +102,65 @@ def _excess(state: _State, n: Array, x: Array) -> Array:
     return outside * state.total / (n * (n + 1)) / state.value / state.value
 
 
-def _of_x(read: Recurrence, x: ArrayLike, n: ArrayLike, least: int) -> jax.Array:
-    x = as_real("x", x)
-    return evaluate(read, [x], [Requirement("x", x, abs(x) < 1e300, "be within ±1e300")], n, least)
-
-
 def log_legendre(x: ArrayLike, n: ArrayLike) -> jax.Array:
-    """log |Pₙ(x)|, for n up to 10⁸."""
-    return _of_x(Recurrence(_start, _advance, _log_legendre), x, n, 0)
+    """log |Pₙ(x)|, for the Legendre polynomial Pₙ.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    n
+        Whole numbers from 0 to 10⁸.
+
+    Returns
+    -------
+    An array with the shape of `x`, followed by that of `n`.
+
+    Examples
+    --------
+    >>> print(f"{np.exp(log_legendre(3, 2)):.4f}")
+    13.0000
+    """
+    return evaluate(Recurrence(_start, _advance, _log_legendre), _Argument(as_real("x", x)), n, 0)
 
 
 def turan_excess(x: ArrayLike, n: ArrayLike) -> jax.Array:
     """Rₙ(x) − 1, which is negative for |x| < 1 by (24), and positive for |x| > 1 by (25).
 
     It keeps its relative accuracy where it is of the order of 1/n². At a zero of Pₙ it is −∞.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    n
+        Whole numbers from 1 to 10⁸.
+
+    Returns
+    -------
+    An array with the shape of `x`, followed by that of `n`.
+
+    Examples
+    --------
+    >>> print(f"{turan_excess(3**0.5, 2):.4f}")
+    0.1250
     """
-    return _of_x(Recurrence(_start, _advance, _excess), x, n, 1)
+    return evaluate(Recurrence(_start, _advance, _excess), _Argument(as_real("x", x)), n, 1)
 
 
 def turan_ratio(x: ArrayLike, n: ArrayLike) -> jax.Array:
     """Rₙ(x) = Pₙ₋₁(x) Pₙ₊₁(x) / Pₙ(x)². By Theorem 13, 1 < Rₙ ≤ aₙ for |x| > 1 and n ≥ 2.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    n
+        Whole numbers from 1 to 10⁸.
+
+    Returns
+    -------
+    An array with the shape of `x`, followed by that of `n`.
 
     Examples
     --------
@@ -109,10 +171,25 @@ def turan_ratio(x: ArrayLike, n: ArrayLike) -> jax.Array:
 
 
 def turan_bound(n: ArrayLike) -> jax.Array:
-    """aₙ = (n + 1)² / (n(n + 2)), which is 1 + 1 / (n(n + 2))."""
-    n = as_sizes(n)
-    valid = enforce([whole("n", n, 1, MAX_DEGREE)])
-    return nan_where_invalid(1 + 1 / (n * (n + 2)), valid)
+    """aₙ = (n + 1)² / (n(n + 2)), the bound of Theorem 13 on `turan_ratio`.
+
+    Parameters
+    ----------
+    n
+        Whole numbers from 1 to 10⁸.
+
+    Returns
+    -------
+    An array with the shape of `n`.
+
+    Examples
+    --------
+    >>> float(turan_bound(2))
+    1.125
+    """
+    sizes = as_sizes(n)
+    valid = enforce([whole("n", sizes, 1, MAX_DEGREE)])
+    return nan_where_invalid(1 + 1 / (sizes * (sizes + 2)), valid)
 
 
 def _root_sum(y: Array, z: Array) -> Array:
@@ -136,12 +213,22 @@ def log_binomial_squares(y: ArrayLike, z: ArrayLike, n: ArrayLike) -> jax.Array:
     """The log of Sₙ(y, z) = (n + 1) Σₖ C(n, k)² yᵏ zⁿ⁻ᵏ, which by Corollary 15 is concave in n.
 
     With a uniform prior and coin tosses, ψ(n) = Sₙ(θ0·θ1, (1 − θ0)(1 − θ1)).
+
+    Parameters
+    ----------
+    y, z
+        Numbers that are not negative, and not both 0. They broadcast.
+    n
+        Whole numbers from 0 to 10⁸.
+
+    Returns
+    -------
+    An array with the shape of `y` and `z`, followed by that of `n`.
+
+    Examples
+    --------
+    >>> print(f"{np.exp(log_binomial_squares(1, 1, 2)):.4f}")
+    18.0000
     """
-    y, z = as_real("y", y), as_real("z", z)
-    requirements = [
-        Requirement(name, x, (x >= 0) & (x < np.inf), "be finite and not negative")
-        for name, x in (("y", y), ("z", z))
-    ]
-    larger = namespace(y, z).maximum(y, z)
-    requirements.append(Requirement("the larger of y and z", larger, larger > 0, "be positive"))
-    return evaluate(Recurrence(_start, _advance_sum, _log_sum), [y, z], requirements, n, 0)
+    bases = _Bases(as_real("y", y), as_real("z", z))
+    return evaluate(Recurrence(_start, _advance_sum, _log_sum), bases, n, 0)

@@ -181,3 +181,28 @@ def test_the_nearest_of_many_passes_of_a_curve():
     found = jp.geometric_average(families.Curved(spiral, 0, 1), theta0, theta1)
     assert found.theta2 == pytest.approx(grid[distances.argmin()], abs=1e-6)
     assert found.distance <= distances.min()
+
+
+def test_the_negative_binomial_decays_as_its_geometric_parts_do():
+    three, one = families.NegativeBinomial(3), families.Geometric()
+    atoms = priors.Discrete([0.2, 0.5, 0.9], [1, 2, 3])
+
+    def constants(family):
+        log_w = jp.geometric_average(family, 0.2, 0.6).log_w
+        return np.array(
+            [jp.fisher_information(family, 0.2), log_w, jp.decay_rate(family, atoms, 0.2, 0.6)]
+        )
+
+    np.testing.assert_allclose(constants(three), 3 * constants(one), rtol=1e-13)
+    problem = priors.Beta(2, 3), 0.2, 0.6
+    got = jp.log_psi_asymptotic(three, *problem, 100)
+    assert_accurate(got, jp.log_psi_asymptotic(one, *problem, 300))
+
+
+def test_the_slopes_of_the_decay_rate_for_a_batch_under_jit():
+    def rate(theta1):
+        return jp.decay_rate(families.Normal(1), priors.Discrete([0, 4], [1, 1]), 0, theta1)
+
+    # Data look like the midpoint of the atoms, until θ1 is so far that they look like θ1 − 4.
+    found = jax.jit(jax.vmap(jax.value_and_grad(rate)))(np.array([1, 3, 9, np.nan]))
+    np.testing.assert_allclose(found, [[0, 0.5, 20, np.nan], [0, 1, 4, np.nan]], rtol=1e-13)

@@ -112,3 +112,10 @@ def test_transformations():
     np.testing.assert_allclose(slopes, 2.5)
     with pytest.raises(ValueError, match="n must be a whole number from 1"):
         theory.turan_ratio(2.0, 0)
+
+
+def test_a_batch_with_its_own_n_on_an_accelerator(accelerator):
+    x, n = np.array([0.3, 2.0, -3.0]), np.array([[2, 5], [7, 1], [3, 3]])
+    exact = [[float(abs(legendre(a, int(m)))) for m in row] for a, row in zip(x, n, strict=True)]
+    assert_accurate(jax.vmap(theory.log_legendre)(x, n), np.log(exact), 1e-14)
+    assert_accurate(theory.log_legendre(x, n[0])[0], np.log(exact[0]), 1e-14)
