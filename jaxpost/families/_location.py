@@ -286,6 +286,8 @@ class ShiftedGamma(AbstractExponentialTails):
     ShiftedGamma(shape=0.5)
     """
 
+    is_plain: ClassVar[bool] = False  # Beside the first observation, the others are near poles.
+
     shape: Array
 
     def __init__(self, shape: ArrayLike) -> None:

@@ -14,6 +14,10 @@ from jaxpost.inference._posterior import Status, with_status
 from jaxpost.inference._sample import Sample
 
 _CLOSED_FORMS = 64  # In a tile, which is several vectors on any processor.
+# In observations, with their padding. The time of so large a job is in its sums over them, which
+# run twice as fast after a slower compilation.
+_LARGE_JOB = 2**16
+_MANY_SAMPLES = 2**14  # From so many on, longer calls of a closed form save more than they pad.
 
 
 def _by_pieces(sample: Sample, _: int, make: Callable[[Sample], PiecewisePosterior]) -> Array:
@@ -33,10 +37,14 @@ def _by_rule(samples: Sample, _: Array, rule: PitmanRule) -> Array:
 
 
 def _methods(batch: Batch, derivative: Derivative) -> list[Method]:
-    if not batch.problem.prior.is_conjugate(batch.problem.family):
-        return piecewise_methods(batch.problem, _by_pieces, derivative)
-    method = Method.of_formula("conjugate update", _by_conjugacy, derivative, _CLOSED_FORMS)
-    return [method._replace(is_closed_form=True)]
+    sample = batch.problem
+    if sample.prior.is_conjugate(sample.family):
+        method = Method.of_formula("conjugate update", _by_conjugacy, derivative, _CLOSED_FORMS)
+        tiles = method.tiles_per_call * (8 if batch.job_size > _MANY_SAMPLES else 1)
+        return [method._replace(is_closed_form=True, tiles_per_call=tiles)]
+    first, *others = piecewise_methods(sample, _by_pieces, derivative)
+    length = sample.data.shape[-1] if isinstance(sample.family, AbstractUnreduced) else 0
+    return [first._replace(is_tuned=batch.job_size * length >= _LARGE_JOB), *others]
 
 
 def _pitman_method(batch: Batch, _: Derivative, rule: PitmanRule) -> list[Method]:
