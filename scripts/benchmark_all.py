@@ -1,4 +1,4 @@
-"""Time every public function and command, and rank them by their distance from the arithmetic.
+"""Time every public function, and rank them by their distance from the arithmetic.
 
 Each case runs in a new process: a first call for one problem, a second, a batch that grows towards
 a million, and the same at ten times the usual n. Give words to run only the cases that hold them.
@@ -8,17 +8,13 @@ A result that is not finite stops the run.
 import argparse
 import functools
 import math
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from benchmark import describe, in_new_process, peak_megabytes, require, seconds_per_division, timed
-from benchmark_cases import CASES, COMMANDS
+from benchmark_cases import CASES
 
 BATCH_SECONDS = 0.3
 MOST_PROBLEMS = 10**6
@@ -85,24 +81,11 @@ def line(row: Row, division: float) -> tuple[float, str]:
     return distance, f"| {' | '.join(cells)} |"
 
 
-def time_commands(commands: list[str]) -> None:
-    print("\n| command | from a cold start |\n| --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "examples").symlink_to(Path(__file__).resolve().parents[1] / "examples")
-        np.savetxt(Path(folder, "data.csv"), np.random.default_rng(0).standard_cauchy(100))
-        for command in commands:
-            start, words = time.perf_counter(), [sys.executable, "-m", "jaxpost", *command.split()]
-            subprocess.run(words, cwd=folder, capture_output=True, check=True)
-            print(f"| `{command}` | {duration(time.perf_counter() - start)} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     words = parser.parse_args().words or [""]
-    names, commands = (
-        [x for x in xs if any(word in x for word in words)] for xs in (CASES, COMMANDS)
-    )
+    names = [name for name in CASES if any(word in name for word in words)]
     division, lines = in_new_process(seconds_per_division), []
     print(in_new_process(describe))
     for name in names:
@@ -121,7 +104,6 @@ def main() -> None:
     )
     print(f"\n| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
     print(*(text for _, text in sorted(lines, reverse=True)), sep="\n")
-    time_commands(commands)
 
 
 if __name__ == "__main__":

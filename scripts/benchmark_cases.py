@@ -211,17 +211,3 @@ CASES = psi_cases() | {
         lambda t, _: estimators.limit(JUMP, t).sample(0, 1000), 8000 * SUM, None
     ),
 }
-
-COMMANDS = [
-    "--help",
-    "psi examples/figure2.toml",
-    "psi examples/figure2.toml --plot psi.png",
-    "psi examples/spike_and_slab.json",
-    "certify examples/figure2.toml --out proof.json",
-    "verify proof.json",
-    "search --atoms 3",
-    "scan examples/around_figure2.toml --out results --plot map.png",
-    "sample-size --family bernoulli --hypothesis flat --alternative 0.5 --factor 10 --power 0.8",
-    "estimate data.csv --family cauchy",
-    "risk --family cauchy --theta 0",
-]

@@ -7,6 +7,7 @@ import benchmark_all
 import benchmark_cases
 import benchmark_design
 import benchmark_estimators
+import benchmark_first_call
 import benchmark_scan
 import estimator_theorems
 import figures
@@ -27,9 +28,11 @@ def test_the_benchmarks_own_reference():
 def test_the_whole_benchmark_names_every_function_that_computes():
     packages = jp, jp.theory, jp.law, jp.estimators
     public = {name for p in packages for name in p.__all__ if inspect.isfunction(getattr(p, name))}
-    timed = set(re.findall(r"\w+", " ".join([*benchmark_cases.CASES, *benchmark_cases.COMMANDS])))
+    timed = set(
+        re.findall(r"\w+", " ".join([*benchmark_cases.CASES, *benchmark_first_call.COMMANDS]))
+    )
     through_commands = {"certify_table", "estimate_scan", "open_scan", "problem_at", "read_problem"}
-    assert public - timed == through_commands | {"cusp_constant"}
+    assert public - timed == through_commands | {"cusp_constant", "methods_used"}
     row = benchmark_all.measure("`v_factor`")
     assert benchmark_all.line(row, division=1e-9)[0] == pytest.approx(row.each / 2e-9)
 
