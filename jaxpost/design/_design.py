@@ -61,7 +61,9 @@ class OperatingCharacteristics(NamedTuple):
     @staticmethod
     def of(values: Array) -> "OperatingCharacteristics":
         """From the values of `by_enumeration` or `by_crossings`, which lie along a last axis."""
-        return OperatingCharacteristics(*(values[..., i] for i in range(4)), values[..., 4:])
+        return OperatingCharacteristics._make(
+            [*(values[..., i] for i in range(4)), values[..., 4:]]
+        )
 
 
 VALUES = 4 + MOST_CUTS
@@ -116,10 +118,10 @@ def inside_region(is_enough: Array, evidence: Callable[[Array], Array], last: Ar
     return below & jnp.where(k == last, ~(final < last_but_one), padded[2:])
 
 
-def by_enumeration(case: Case, _: int) -> Array:
+def by_enumeration(case: Case, _: int, most: int) -> Array:
     """The operating characteristics, with only the cuts among counts that the truth can give."""
     law, threshold = LogOddsLaw.of(case, ties=1.0), jnp.log(case.argument)
-    table = EnumeratedLaw.of(law)
+    table = EnumeratedLaw.of(law, most)
     is_enough, chance = table.is_above(threshold)[0], table.tails(threshold)[1]
     padded, last = jnp.pad(is_enough, 1), table.count - 1
     is_inside = inside_region(is_enough[:, None], lambda k: table.log_odds[k, None], last)[:, 0]
@@ -127,7 +129,8 @@ def by_enumeration(case: Case, _: int) -> Array:
     lower = jnp.where(is_enough & is_inside, table.probabilities, 0.0).sum()
 
     def next_cut(after: Array, _: None) -> tuple[Array, Array]:
-        return (jnp.where(places > after, places, jnp.inf).min(),) * 2
+        cut = jnp.where(places > after, places, jnp.inf).min()
+        return cut, cut
 
     index = np.arange(1, len(is_enough))
     places = jnp.where((is_enough[1:] != is_enough[:-1]) & (index <= last), index, jnp.inf)

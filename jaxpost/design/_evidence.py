@@ -35,13 +35,13 @@ from jaxpost.engine import (
 )
 from jaxpost.families import AbstractFamily
 from jaxpost.law._experiment import MAX_N, Case, PointOrPrior, as_family, refuse_failures
-from jaxpost.law._methods import Formula, choose_methods
+from jaxpost.law._methods import Enumeration, choose_methods
 
 Region: TypeAlias = list[tuple[float, float]]
 
 
-def _probability(case: Case, order: int, of: Formula) -> Array:
-    return of(case, order)[0]
+def _probability(case: Case, order: int, of: Enumeration, **options: int) -> Array:
+    return of(case, order, **options)[0]
 
 
 def _methods(designs: Batch, derivative: Derivative) -> list[Method | BatchMethod]:

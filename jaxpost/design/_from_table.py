@@ -27,6 +27,7 @@ from jaxpost.engine import (
     namespace,
     piece_indices,
     surely,
+    with_problem,
     write_blocks,
     write_rows,
 )
@@ -34,6 +35,7 @@ from jaxpost.inference._marginal_table import (
     SCALE,
     has_table,
     last_rows,
+    least_reliable,
     needs_quadrature,
     previous_row,
 )
@@ -49,7 +51,6 @@ _MOST_ENLARGED = 16  # On an accelerator a tile's results then take 0.5 GB.
 _PAGE_CELLS = 2**23  # Of the rows that are held at once for one role: 64 MB.
 _FRESH_ROW = 100  # Over a gap of more trials than this, a new row in closed form is the cheaper.
 _FAINT = 1e-8  # A scaled probability that would underflow to 0 once it is divided by the scale.
-_LEAST_RELIABLE = 1e-290  # Smaller entries may have lost terms to underflow.
 _UNKNOWN = 1e308  # As a decision, it overflows any sum in which the truth gives it weight.
 # Where the log Bayes factor moves by less than this from one count to the next, its second-order
 # term can be below the rounding of the rows, and would pass for a tie.
@@ -93,10 +94,10 @@ def _unless_doubtful(
     return xp.where(is_doubtful, np.nan, factor)
 
 
-def _decisions(hypothesis: Array, alternative: Array, factor: Array) -> Array:
-    """1 where the Bayes factor exceeds `factor`, 0 where it does not, and otherwise `_UNKNOWN`."""
+def _decisions(hypothesis: Array, alternative: Array, factor: Array, reliable: float) -> Array:
+    """1 where the Bayes factor exceeds `factor` and 0 where not, if either side is `reliable`."""
     bar = factor * alternative
-    is_known = hypothesis + bar > _LEAST_RELIABLE * (1 + factor)
+    is_known = hypothesis + bar > reliable * (1 + factor)
     return namespace(bar).where(is_known, hypothesis > bar, _UNKNOWN)
 
 
@@ -107,6 +108,7 @@ def _stage(
     *,
     least: int,
     accuracy: float,
+    reliable: float,
     is_crossed: bool,
     has_envelope: bool,
 ) -> tuple[Any, Array, Array]:
@@ -116,11 +118,11 @@ def _stage(
     (trials − least, curves, rules, truths).
     """
     (bottom, top), width = ends, len(rows[0])
-    factor = jnp.where(top >= bottom, _unless_doubtful(factor, *rows[:2], accuracy), factor)
+    factor = jnp.where(top >= bottom, _unless_doubtful(factor, rows[0], rows[1], accuracy), factor)
 
     def step(i: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
         (hypothesis, alternative, truth), out = state
-        trials, regions = top - i, [_decisions(hypothesis, alternative, factor)]
+        trials, regions = top - i, [_decisions(hypothesis, alternative, factor, reliable)]
         if has_envelope:
             is_inside = inside_region(
                 regions[0] > 0, lambda k: hypothesis[k] / alternative[k], trials
@@ -155,8 +157,7 @@ def _stages(rows: Any, factor: Array, ends: Array, **options: Any) -> tuple[Arra
 
 def _part(designs: Batch, tree: Any) -> Batch:
     """Some of the parameters as a batch, with only the axes along which they vary."""
-    leaves, structure = jax.tree.flatten(tree)
-    return designs.replace(leaves=leaves, structure=structure, wanted=None)
+    return with_problem(designs, tree).replace(wanted=None)
 
 
 def _flat(designs: Batch, x: Array) -> Array:
@@ -208,6 +209,7 @@ def update_by_tiles(
     is_due, (rules, truths) = needed[grid].any(axis=1), grid.shape
     listed, count, is_crossed = xp.argsort(~is_due, stable=True), is_due.sum(), truths > 1
     options = {"accuracy": accuracy, "is_crossed": is_crossed, "has_envelope": has_envelope}
+    options["reliable"] = max(map(least_reliable, design.priors[:2]))
     height, breadth = (_TILE_RULES, _TILE_TRUTHS) if is_crossed else (_TILE_RULES // 2, 1)
     height = enlarged(height, min(rules / height, _MOST_ENLARGED))
     most = _PAGE_CELLS // width_above(ends[1])
@@ -281,4 +283,5 @@ def decisions(design: Batch, _: Array) -> Array:
     counts = xp.minimum(np.arange(WIDEST), trials).astype(int)
     first, second = (_rows(design, x, index, trials)[0].T for x in problem.priors[:2])
     factor = _unless_doubtful(_eased(problem.factor, accuracy), first, second, accuracy)
-    return _decisions(first, second, factor)[counts].T
+    reliable = max(map(least_reliable, problem.priors[:2]))
+    return _decisions(first, second, factor, reliable)[counts].T

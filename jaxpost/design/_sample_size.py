@@ -25,6 +25,7 @@ from jaxpost.engine import (
     namespace,
     run,
     whole,
+    with_problem,
 )
 from jaxpost.families import AbstractFamily
 from jaxpost.law._experiment import MAX_N, PointOrPrior, refuse_failures
@@ -109,9 +110,8 @@ def _answer(questions: Batch, _: Any) -> dict[str, Array]:
         lambda x: xp.broadcast_to(x, questions.shape).ravel(),
         (goal, asked.design.factor, questions.wanted_cells[..., 0]),
     )
-    leaves, structure = jax.tree.flatten(asked.design)
     wanted = valid.reshape(*questions.shape, 1)  # It gives the designs the questions' shape.
-    designs = questions.replace(leaves=leaves, structure=structure, wanted=wanted)
+    designs = with_problem(questions, asked.design).replace(wanted=wanted)
     start = Progress.at(goal.n_min, xp.where(valid, NONE, np.nan), lowest=factor <= 1)
     found = search(designs, goal, start)
 

@@ -217,8 +217,9 @@ def _read_window(
     xp = namespace(designs, start)
     sizes = start[:, None] + stride[:, None] * _WINDOW
     sizes = xp.minimum(sizes, xp.where(stride > 1, last, np.inf)[:, None])
+    designs = designs.replace(n=sizes)
     methods = choose_methods(designs, Derivative(), by_crossings, by_enumeration)
-    values = cascade(methods, designs.replace(n=sizes), empty(xp, (*sizes.shape, VALUES)))
+    values = cascade(methods, designs, empty(xp, (*sizes.shape, VALUES)))
     return sizes, OperatingCharacteristics.of(values)
 
 

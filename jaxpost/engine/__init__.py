@@ -68,7 +68,7 @@ from jaxpost.engine._parameters import (
 )
 from jaxpost.engine._programs import compiled, is_tuned_for_cpu, traced_once
 from jaxpost.engine._repeats import without_repeats
-from jaxpost.engine._sequences import distinct, for_each, repeat
+from jaxpost.engine._sequences import distinct, for_each, repeat, with_problem
 from jaxpost.engine._staging import staged
 from jaxpost.engine._tiles import BLOCK_CELLS, block_size, page_size, piece_indices
 from jaxpost.engine._workers import local_workers, new_lock
@@ -157,6 +157,7 @@ __all__ = [
     "unfused",
     "vector_field",
     "whole",
+    "with_problem",
     "with_real_leaves",
     "with_trailing_axes",
     "without_repeats",

@@ -1,13 +1,18 @@
-"""Steps that depend on each other: Python's loops for NumPy's arrays, compiled ones for JAX's."""
+"""For jobs of several steps: loops that carry a state, and the parts of a batch that a step needs.
+
+Each loop is Python's for NumPy's arrays, and a compiled one for JAX's.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxpost.engine._arrays import Array, is_traced
+from jaxpost.engine._batch import Batch
 
 State = TypeVar("State")
 
@@ -26,6 +31,12 @@ def repeat(
 def for_each(count: Array, step: Callable[[Array, State], State], state: State) -> State:
     """Set the state to step(i, state) for each i below `count` in turn, inside a job."""
     return repeat(lambda x: x[0] < count, lambda x: (x[0] + 1, step(*x)), (0, state))[1]
+
+
+def with_problem(batch: Batch, problem: Any) -> Batch:
+    """The batch of other problems, such as a part of its own, whose leaves have its batch axes."""
+    leaves, structure = jax.tree.flatten(problem)
+    return batch.replace(leaves=leaves, structure=structure)
 
 
 def distinct(indices: Array, bound: int) -> tuple[Array, Array]:

@@ -13,12 +13,21 @@ import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpost import priors
-from jaxpost.engine import Array, Batch, Method, bound, cascade, each_strip, namespace
+from jaxpost.engine import (
+    Array,
+    Batch,
+    BatchMethod,
+    Method,
+    bound,
+    cascade,
+    each_strip,
+    namespace,
+    with_problem,
+)
 from jaxpost.families import AbstractFamily, AbstractTrials, Bernoulli
 from jaxpost.numerics import Split
 
@@ -27,6 +36,7 @@ SCALE = math.exp(_LOG_SCALE)
 """A row holds probabilities times this, so that those down to 1e-590 keep all their digits."""
 
 _COUNTS_PER_STRIP = 128  # They share the work of normalising a prior, and short rows waste little.
+_MOST_CANCELLED = 30.0  # A difference of tails so much smaller than they are has lost 1.5 digits.
 _MASS_TOLERANCE = 1e-8  # Ten times the stated accuracy of the least accurate kind of prior.
 
 
@@ -77,6 +87,39 @@ _METHODS = [
 ]
 
 
+def _is_truncated_beta(prior: Any) -> bool:
+    return isinstance(prior, priors.Truncated) and isinstance(prior.prior, priors.Beta)
+
+
+def least_reliable(prior: Any) -> float:
+    """Entries of a row that are below this may have lost their digits to underflow."""
+    return 1e-260 * SCALE if _is_truncated_beta(prior) else 1e-290
+
+
+def _beta_mass(a: Array, b: Array, low: Array, high: Array) -> Array:
+    """Of an interval, from the smaller tails, or NaN if their difference cancels too much."""
+    from scipy import special  # It takes as long to import as a small program takes to compile.
+
+    is_upper = (low > 0) & ((high == 1) | (low + high > 2 * a / (a + b)))
+    a, b = np.where(is_upper, b, a), np.where(is_upper, a, b)
+    near, far = np.where(is_upper, 1 - high, low), np.where(is_upper, 1 - low, high)
+    outer = special.betainc(a, b, far)
+    mass = outer - special.betainc(a, b, near)
+    return np.where(_MOST_CANCELLED * mass >= outer, mass, np.nan)
+
+
+def _by_scipy(cells: Batch, out: Array) -> Array:
+    """For truncated Beta priors, the commonest kind, this is thrice as fast as the closed form."""
+    prior, trials = cells.problem
+    a, b, low, high = (x[:, None] for x in (prior.prior.a, prior.prior.b, prior.low, prior.high))
+    ends, k = np.clip([low, high], 0, 1), np.minimum(cells.n, trials)
+    mass = _beta_mass(a, b, *ends)
+    # Large shapes and a tiny mass lose digits, and so would an end near 0 as a distance from 1.
+    is_plain = (a + b < 1e4) & (mass > 1e-30) & ((ends == 0) | (ends > 1e-3)).all(axis=0)
+    shares = np.where(is_plain, _beta_mass(a + k, b + (trials - k), *ends) / mass, np.nan)
+    return shares * cascade(_METHODS[:1], with_problem(cells, (prior.prior, trials)), out)
+
+
 def last_rows(batch: Batch, trials: Array, width: int) -> Array:
     """`SCALE` times the probability C(t, k) m(t, k) of k successes in t `trials`, inside a job.
 
@@ -90,10 +133,11 @@ def last_rows(batch: Batch, trials: Array, width: int) -> Array:
     An array of shape (priors, width), over k = 0 … width − 1. A row that does not add up is NaN.
     """
     xp, k, prior = namespace(batch, trials), np.arange(float(width))[None], batch.problem
-    leaves, structure = jax.tree.flatten((prior, xp.full(1, trials, float)))
-    cells = batch.replace(leaves=leaves, structure=structure, n=k, wanted=k <= trials)
+    cells = with_problem(batch, (prior, xp.full(1, trials, float))).replace(n=k, wanted=k <= trials)
     may_decline = isinstance(prior, priors.AbstractPrior) and prior.needs_quadrature(Bernoulli())
     methods = _METHODS[needs_quadrature(prior) : 1 + may_decline]
+    if _is_truncated_beta(prior):
+        methods = [BatchMethod("marginals by SciPy", _by_scipy, is_numpy=True), *methods]
     rows = xp.where(k <= trials, cascade(methods, cells), 0.0)
     is_whole = abs(rows.sum(axis=1, keepdims=True) / SCALE - 1) < _MASS_TOLERANCE
     return xp.where(is_whole, rows, np.nan)

@@ -25,14 +25,14 @@ def _spread_out(x: Array) -> Array:
 
 
 class Bins(NamedTuple):
-    """The places divide the posteriors into bins, and the cuts divide u into stretches."""
+    """The features of f divide the posteriors into bins, and the cuts divide u into stretches."""
 
     places: Array
     """Sorted and distinct, and padded with ∞."""
     thresholds: Array
-    """The level at each place."""
+    """The log odds at each place."""
     cuts: Array
-    """Where the level turns or passes a threshold. Sorted, and padded with ∞."""
+    """Where the log odds turn or pass a threshold. Sorted, and padded with ∞."""
     bins: Array
     """For each stretch, how many of the places lie below its posteriors."""
 
@@ -42,41 +42,41 @@ class Bins(NamedTuple):
         return lax.dynamic_slice_in_dim(padded, self.bins[stretch], 2)
 
 
-def turning_points(found: LogOddsGrid) -> Array:
+def turning_points(grid: LogOddsGrid) -> Array:
     """Between them the posterior is monotone, so a narrow peak or dip of it ends a stretch."""
-    index = jnp.arange(len(found.turns))
-    return jnp.where((index > 0) & (index < found.turn_count - 1), found.turns[:, 1], jnp.inf)
+    index = jnp.arange(len(grid.turns))
+    return jnp.where((index > 0) & (index < grid.turn_count - 1), grid.turns[:, 1], jnp.inf)
 
 
 def bins_of(law: LogOddsLaw, function: Function) -> tuple[LogOddsGrid, Bins, Array]:
-    """With the refined survey, and whether rounding leaves some cut in doubt."""
+    """The refined grid, the bins, and whether rounding leaves some cut in doubt."""
     places = jnp.sort(jnp.where(jnp.isnan(function.places), jnp.inf, function.places))
     repeats = jnp.diff(places, prepend=-jnp.inf) <= _SAME_PLACE * jnp.abs(places)
     places = jnp.sort(jnp.where(repeats, jnp.inf, places))
     thresholds = function.log_odds(law.contrast, places)
     thresholds = jnp.where(places < jnp.inf, thresholds, jnp.inf)
     wanted = lax.stop_gradient(jnp.append(thresholds, jnp.inf))
-    found = law.tabulate()
-    room = len(found.nodes) + 2 * len(places)
+    grid = law.tabulate()
+    room = len(grid.nodes) + 2 * len(places)
 
     def merged(cuts: Array, steps: Array, more: Array, more_steps: Array) -> tuple[Array, Array]:
         both = lax.sort((jnp.append(cuts, more), jnp.append(steps, more_steps)), num_keys=1)
         return both[0][: room + 1], both[1][: room + 1]
 
     def add(i: Array, state: tuple) -> tuple:
-        found, cuts, steps, first_bin, is_doubtful = state
-        found, crossings = law.cross(found, wanted[i])
+        grid, cuts, steps, first_bin, is_doubtful = state
+        grid, crossings = law.cross(grid, wanted[i])
         more = merged(cuts, steps, crossings.cuts, jnp.where(crossings.rises, 1, -1))
-        is_doubtful |= law.is_doubtful(found, crossings.cuts, wanted[i])
-        return found, *more, first_bin + crossings.starts_above, is_doubtful
+        is_doubtful |= law.is_doubtful(grid, crossings.cuts, wanted[i])
+        return grid, *more, first_bin + crossings.starts_above, is_doubtful
 
     # The first crossing also refines the turns, so there is one even without any place.
     count = jnp.maximum((wanted < jnp.inf).sum(), 1)
-    start = found, jnp.full(room + 1, jnp.inf), jnp.zeros(room + 1, int), 0, False
-    found, cuts, steps, first_bin, is_doubtful = lax.fori_loop(0, count, add, start)
+    start = grid, jnp.full(room + 1, jnp.inf), jnp.zeros(room + 1, int), 0, False
+    grid, cuts, steps, first_bin, is_doubtful = lax.fori_loop(0, count, add, start)
 
-    cuts, steps = merged(cuts, steps, turning_points(found), jnp.zeros(len(found.turns), int))
-    found = found._replace(failed=found.failed | (cuts[-1] < jnp.inf))
+    cuts, steps = merged(cuts, steps, turning_points(grid), jnp.zeros(len(grid.turns), int))
+    grid = grid._replace(failed=grid.failed | (cuts[-1] < jnp.inf))
     cuts = cuts if law.family.lattice else _spread_out(cuts)
     bins = first_bin + jnp.append(0, jnp.where(cuts < jnp.inf, steps, 0).cumsum())
-    return found, Bins(places, thresholds, cuts, bins), is_doubtful
+    return grid, Bins(places, thresholds, cuts, bins), is_doubtful

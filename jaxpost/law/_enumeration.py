@@ -14,7 +14,10 @@ from jaxpost.engine import Array
 from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._predictive import statistics_at
 
-_MOST_COUNTS = 4096  # It holds all that 10,000 trials under one θ can give.
+FEW_COUNTS, MANY_COUNTS = 256, 4096
+"""The two lengths of a list. The first takes no longer than the crossings do, and the second holds
+all that 10,000 trials under one θ can give."""
+
 _BLOCK = 64  # Counts at a time: a few vectors, and little waste at a small n.
 # A count this many deviations, and then so many more counts, from its mean has a probability below
 # about 1e-280. The second number is for a small mean, where the tail falls as a factorial.
@@ -44,23 +47,26 @@ class EnumeratedLaw(NamedTuple):
     """A bound on the probability of the counts whose log odds are not here; NaN after a failure."""
 
     @staticmethod
-    def of(law: LogOddsLaw) -> "EnumeratedLaw":
+    def of(law: LogOddsLaw, most: int) -> "EnumeratedLaw":
+        """With room for the `most` counts, which is a multiple of the block."""
         low, high = lax.stop_gradient(law.family.support(law.n))
         landmarks = law.truth.landmarks((0.0, _PRIOR_WIDTHS))
         means, deviations = statistics_at(law.family, landmarks, law.n)
-        reach = _DEVIATIONS * deviations + _FURTHER
+        # With little room the list ends near 1e-35, which serves all but the smallest results.
+        reach = min(_DEVIATIONS, most / 20) * deviations + min(_FURTHER, most / 8)
+        reach = jnp.where(high - low < FEW_COUNTS, jnp.inf, reach)
         first = jnp.maximum(jnp.floor(jnp.nanmin(means - reach)), low)
         last = jnp.minimum(jnp.ceil(jnp.nanmax(means + reach)), high)
         if law.truth.slabs:
             first, last = low, jnp.where(high < jnp.inf, high, last)
-        count = jnp.where(last - first < _MOST_COUNTS, last - first + 1, 0).astype(int)
+        count = jnp.where(last - first < most, last - first + 1, 0).astype(int)
 
         def add_block(i: Array, table: Array) -> Array:
             counts = jnp.minimum(first + i * _BLOCK + np.arange(_BLOCK), last)
             return lax.dynamic_update_slice_in_dim(table, law.at_counts(counts), i * _BLOCK, 1)
 
-        table = lax.fori_loop(0, -(-count // _BLOCK), add_block, jnp.zeros((3, _MOST_COUNTS)))
-        is_listed = np.arange(_MOST_COUNTS) < count
+        table = lax.fori_loop(0, -(-count // _BLOCK), add_block, jnp.zeros((3, most)))
+        is_listed = np.arange(most) < count
         log_odds, chances = jnp.where(is_listed, table[0], jnp.nan), table[2] * is_listed
         beyond = _TAIL_LENGTH * (chances[0] * (first > low) + chances[count - 1] * (last < high))
         omitted = beyond + jnp.where(jnp.isnan(log_odds), chances, 0.0).sum()

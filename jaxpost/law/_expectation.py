@@ -1,4 +1,9 @@
-"""The mean of a user's function of the posterior, summed between the function's features."""
+"""The mean of a user's function f of the posterior.
+
+A *feature* of f is a jump, a kink or a narrow bump. The features divide the posteriors into *bins*,
+and the values of the statistic u that fall in one bin form *stretches*. The sum over u ends a piece
+at each stretch's end, so that f is smooth on every piece.
+"""
 
 from typing import NamedTuple
 
@@ -16,11 +21,11 @@ from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.law._predictive import Weights
 from jaxpost.numerics import Scaled, Split, log1p, slope
 
-# A bin this narrow in the level would lose more than 1e-9 of its width to the rounding of its cuts.
+# In log odds. A narrower bin would lose over 1e-9 of its width to the rounding of its cuts.
 _NARROW = 1e-6
-_SECANT = 1e-5  # In the level. The rounding and the bias of a central difference are then 1e-10.
-_SHORT = 1e-4  # In deviations of u. The level is straight over this much.
-_STEPS = np.array([1e-7, 1e-3])  # In deviations, the least and the most for that difference.
+_SECANT = 1e-5  # A step in log odds. A central difference then has rounding and bias near 1e-10.
+_SHORT = 1e-4  # In deviations of u. Over so short a stretch the log odds are a straight line.
+_STEPS = np.array([1e-7, 1e-3])  # In deviations of u, the least and the most step of a difference.
 _ROUGH_TOLERANCE = 1e-10  # A narrow bump magnifies the rounding of its argument.
 _LAST_DECADES = 1e90  # Sums end at 1e100, and must have converged by here.
 _RIM = 1e-13  # The share of a narrow bin that keeps its end nodes inside it.
@@ -33,20 +38,22 @@ def _beside(place: Array, side: Array) -> Array:
 
 
 class _Summand(NamedTuple):
+    """f as a weight on each value of the statistic."""
+
     law: LogOddsLaw
     function: Function
-    found: LogOddsGrid
+    grid: LogOddsGrid
     bins: Bins | None
     """None if f has no features."""
 
     def weights(self, u: Split, stretch: Array) -> Weights:
-        law, function, found = self.law, self.function, self.found
+        law, function, grid = self.law, self.function, self.grid
         doubts = 0.0
         if law.may_be_heavy:
-            # Past the survey the level is out of reach, and f must have stopped changing.
-            last = (found.nodes < jnp.inf).sum() - 1
-            ends = found.nodes[jnp.stack([0, last])]
-            outermost = found.levels[jnp.array([[0, 1], [last, last - 1]])]
+            # Beyond the grid the log odds cannot be computed, so f must have stopped changing.
+            last = (grid.nodes < jnp.inf).sum() - 1
+            ends = grid.nodes[jnp.stack([0, last])]
+            outermost = grid.levels[jnp.array([[0, 1], [last, last - 1]])]
             changes = jnp.abs(jnp.diff(function.f(function.argument(law.contrast, outermost))))
             is_below, is_beyond = u.value < ends[0], (u.value < ends[0]) | (u.value > ends[1])
             doubts = jnp.where(is_beyond, jnp.where(is_below, *changes), 0.0)
@@ -63,6 +70,8 @@ class _Summand(NamedTuple):
         return Weights(values, log_errors, doubts)
 
     def mean(self, cuts: Array, least_tolerance: Array) -> Array:
+        """The weighted sum over the plain one. They are a loop, so that they compile once."""
+
         def total(is_weighted: Array) -> Scaled:
             def weights(u: Split, stretch: Array) -> Weights:
                 pairs = zip(self.weights(u, stretch), (1, -jnp.inf, 0), strict=True)
@@ -72,7 +81,7 @@ class _Summand(NamedTuple):
 
         totals = lax.map(total, jnp.array([False, True]))
         value = (totals[1].sum() / self.law.checked(totals[0])).to_float()
-        return jnp.where(self.found.failed, jnp.nan, value)
+        return jnp.where(self.grid.failed, jnp.nan, value)
 
 
 class _Binned(NamedTuple):
@@ -83,7 +92,7 @@ class _Binned(NamedTuple):
     bins: Bins
 
     def _width(self, stretch: Array) -> Array:
-        """In the level, of the bin that a short stretch runs across; otherwise ∞."""
+        """The width in log odds of the bin that a short stretch runs across; ∞ for any other."""
         low, high = self.bins.ends(stretch)
         rest = jnp.where(self.law.contrast.is_density, 0.0, log1p((high - low) / (1 - high)))
         width = jnp.where(
@@ -95,10 +104,10 @@ class _Binned(NamedTuple):
         return jnp.where((jnp.abs(after - before) == 2) & (width > 0) & is_short, width, jnp.inf)
 
     def values(self, u: Split, stretch: Array) -> tuple[Array, Array]:
-        """f is given arguments from the stretch's own bin, whatever the rounding near its ends.
+        """As `Function.at`, with arguments from the stretch's own bin whatever the rounding.
 
-        Across a narrow bin the level is a straight line. So there it is read at two points farther
-        out instead, for its slope, and the stretch is weighed as if it had its exact length.
+        Across a narrow bin the log odds are a straight line. So they are read at two points farther
+        out instead, for their slope, and the stretch is weighed as if it had its exact length.
         """
         contrast, (low, high) = self.law.contrast, self.bins.ends(stretch)
         start, stop = self.bins.cuts[stretch - 1], self.bins.cuts[stretch]
@@ -160,13 +169,13 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 
 def expectation(case: Case, order: int) -> Array:
-    """For a case whose argument is a `Function`."""
+    """E f(posterior), for a case whose argument is a `Function`. It is NaN if it fails."""
     law, function = LogOddsLaw.of(case, ties=-1.0), case.argument
 
     def between_features(law: LogOddsLaw) -> tuple[Array, Array]:
-        found, bins, is_doubtful = bins_of(law, function)
+        grid, bins, is_doubtful = bins_of(law, function)
         least = jnp.where((bins.places < jnp.inf).any(), _ROUGH_TOLERANCE, 0.0)
-        value = _Summand(law, function, found, bins).mean(bins.cuts, least)
+        value = _Summand(law, function, grid, bins).mean(bins.cuts, least)
         if order and not law.family.lattice:
             value += _Binned(law, function, bins).swept(order)
         return value[None], is_doubtful
@@ -175,8 +184,8 @@ def expectation(case: Case, order: int) -> Array:
         (value,), (is_sure,) = law.confirmed(between_features, 1)
         value *= jnp.where(is_sure, 1.0, jnp.nan)
     else:
-        found = law.cross(law.tabulate(), jnp.array(jnp.inf))[0]
-        value = _Summand(law, function, found, None).mean(jnp.sort(turning_points(found)), 0.0)
+        grid = law.cross(law.tabulate(), jnp.array(jnp.inf))[0]
+        value = _Summand(law, function, grid, None).mean(jnp.sort(turning_points(grid)), 0.0)
     (at_start,), _ = function.with_ties(
         law, law.contrast.prior_log_odds[None], law.contrast.prior_noise[None]
     )

@@ -1,4 +1,4 @@
-"""Sections 2 and 3 with no family: any finite table of signal probabilities, in exact fractions."""
+"""Sections 2 and 3 of Hart and Rinott: any finite table of signals, in exact fractions."""
 
 import dataclasses
 import itertools
@@ -6,26 +6,37 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxpost.files import exact_number, whole_number
 
-_MAX_CELLS = 10**6
-_MAX_N = 1000
-_SUM_TOLERANCE = Fraction(1, 10**6)
+_MAX_CELLS = 10**6  # Each is a power of a fraction, computed in Python.
+_MAX_N = 1000  # An exact mean takes a time that grows as n⁴, and there needs about a minute.
+_SUM_TOLERANCE = Fraction(1, 10**6)  # It admits a row that was typed to seven decimal places.
+
+Number: TypeAlias = float | Fraction | str
+Numbers: TypeAlias = Sequence[Number] | np.ndarray
+Table: TypeAlias = Sequence[Numbers] | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class FiniteLaw:
-    """Distinct rising values, each with a positive probability. All are exact fractions."""
+    """Distinct rising values, each with a positive probability. All are exact fractions.
+
+    Examples
+    --------
+    >>> law = FiniteLaw.of(values=[0.1, 0.5, 0.1], weights=[1, 2, 1])
+    >>> print(law.mean(), law.cdf(0.1), law.quantile(0.9))
+    3/10 1/2 1/2
+    """
 
     values: tuple[Fraction, ...]
     probabilities: tuple[Fraction, ...]
 
     @staticmethod
-    def of(values: Sequence[Any], weights: Sequence[Any]) -> "FiniteLaw":
+    def of(values: Numbers, weights: Numbers) -> "FiniteLaw":
         """Equal values are pooled, and the weights are normalised."""
         pooled = defaultdict(Fraction)
         for value, weight in zip(
@@ -36,21 +47,23 @@ class FiniteLaw:
         return FiniteLaw(tuple(kept), tuple(pooled[value] for value in kept))
 
     def expect(self, f: Callable[[Fraction], Any]) -> Any:
+        """E f(value), which is exact if f is."""
         return sum(p * f(value) for value, p in zip(self.values, self.probabilities, strict=True))
 
     def mean(self) -> Fraction:
+        """E value."""
         return self.expect(lambda value: value)
 
-    def cdf(self, q: Any) -> Fraction:
+    def cdf(self, q: Number) -> Fraction:
         """P(value ≤ q)."""
         bound = _fraction("q", q)
         return self.expect(lambda value: value <= bound)
 
-    def sf(self, q: Any) -> Fraction:
+    def sf(self, q: Number) -> Fraction:
         """P(value > q)."""
         return 1 - self.cdf(q)
 
-    def quantile(self, p: Any) -> Fraction:
+    def quantile(self, p: Number) -> Fraction:
         """The least value whose `cdf` is at least p."""
         if not 0 <= (share := _fraction("p", p)) <= 1:
             raise ValueError(f"p must be within [0, 1], but it is {p}")
@@ -87,7 +100,7 @@ def _table(signals: Any) -> list[list[Fraction]]:
     return [_weights(f"signals[{i}]", row, len(row)) for i, row in enumerate(signals)]
 
 
-def _rows(name: str, chosen: Any, count: int) -> set[int]:
+def _row_indices(name: str, chosen: Any, count: int) -> set[int]:
     listed = chosen if isinstance(chosen, Iterable) and np.ndim(list(chosen)) else [chosen]
     return {whole_number(name, i, 0, count - 1) for i in listed}
 
@@ -99,8 +112,16 @@ def _tallies(n: int, signals: int) -> Iterable[tuple[int, list[int]]]:
         yield math.factorial(n) // math.prod(map(math.factorial, counts)), counts
 
 
-def table_law(signals: Any, prior: Any, hypothesis: Any, truth: Any, n: int = 1) -> FiniteLaw:
+def table_law(
+    signals: Table,
+    prior: Numbers,
+    hypothesis: int | Iterable[int],
+    truth: int | set[int] | Numbers,
+    n: int = 1,
+) -> FiniteLaw:
     """The law of the posterior of a hypothesis after n independent signals, exactly.
+
+    If signal s came k_s times, the posterior of row i is proportional to prior_i · Π_s p_is^k_s.
 
     Parameters
     ----------
@@ -114,6 +135,12 @@ def table_law(signals: Any, prior: Any, hypothesis: Any, truth: Any, n: int = 1)
     truth
         The index of a row; or a set of them, for the prior given that θ is among those; or a list
         with a weight for each row.
+    n
+        The number of signals, up to 1,000.
+
+    Returns
+    -------
+    FiniteLaw
 
     Examples
     --------
@@ -123,13 +150,14 @@ def table_law(signals: Any, prior: Any, hypothesis: Any, truth: Any, n: int = 1)
     """
     table = _table(signals)
     count, width = len(table), len(table[0])
-    weights, chosen = _weights("prior", prior, count), _rows("hypothesis", hypothesis, count)
+    weights, chosen = _weights("prior", prior, count), _row_indices("hypothesis", hypothesis, count)
+    shares: Any = truth
     if isinstance(truth, set | frozenset):
-        rows = _rows("truth", truth, count)
-        truth = [weight * (i in rows) for i, weight in enumerate(weights)]
-    elif np.ndim(truth) == 0:
-        truth = np.eye(count, dtype=int)[whole_number("truth", truth, 0, count - 1)]
-    source, n = _weights("truth", truth, count), whole_number("n", n, 0, _MAX_N)
+        rows = _row_indices("truth", truth, count)
+        shares = [weight * (i in rows) for i, weight in enumerate(weights)]
+    elif np.ndim(shares) == 0:
+        shares = np.eye(count, dtype=int)[whole_number("truth", truth, 0, count - 1)]
+    source, n = _weights("truth", shares, count), whole_number("n", n, 0, _MAX_N)
     if (cells := math.comb(n + width - 1, n) * count * width) > _MAX_CELLS:
         raise ValueError(
             f"the tallies times the table may number {_MAX_CELLS:,}, but they are {cells:,}"
@@ -147,8 +175,25 @@ def table_law(signals: Any, prior: Any, hypothesis: Any, truth: Any, n: int = 1)
     return FiniteLaw.of(values, chances)
 
 
-def table_posterior(signals: Any, prior: Any, observed: Iterable[int]) -> list[Fraction]:
-    """The weights of the rows after the signals with these indices, to be the next `prior`."""
+def table_posterior(signals: Table, prior: Numbers, observed: Iterable[int]) -> list[Fraction]:
+    """The posterior of each row i, which is proportional to prior_i · Π p_is over the signals seen.
+
+    Parameters
+    ----------
+    signals, prior
+        As for `table_law`.
+    observed
+        The index of each signal that was seen.
+
+    Returns
+    -------
+    An exact weight for each row, which can be the next `prior`.
+
+    Examples
+    --------
+    >>> print(*table_posterior([[0.5, 0.5], [0.2, 0.8]], prior=[1, 1], observed=[0]))
+    5/7 2/7
+    """
     table = _table(signals)
     seen = Counter(whole_number("an observed signal", s, 0, len(table[0]) - 1) for s in observed)
     pairs = zip(_weights("prior", prior, len(table)), table, strict=True)

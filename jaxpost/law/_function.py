@@ -14,19 +14,21 @@ from jaxpost.law._log_odds_law import LogOddsLaw
 from jaxpost.numerics import Split, evaluate_near, find_features
 
 _NEARLY_SURE = 1e-3  # Within this of 1, a float has lost three digits of the complement.
-_TINY = 3e-308
-# f is read at a float, at the next one in from the end, and at one much farther in, which tell a
-# jump from a slope. A last reading shows whether f minds a complement that has underflowed.
+_TINY = 3e-308  # Just above the least float that XLA does not read as 0.
+# Near an end of the range f is read four times. The first three readings are at the rounded
+# posterior, at the next float in from the end, and much farther in; they tell a jump from a slope.
+# The fourth shows whether f depends on a distance from 1 that has underflowed.
 _BELOW_ONE = np.array([[0], [0.5], [500], [0]]) * EPSILON
 _ABOVE_ZERO = np.array([[0], [_TINY], [1e-150], [0]])
 _LEAST_REST = np.array([[1], [1], [1], [1e4]]) * _TINY
-_NEAR_OVERFLOW = 1e295
-_STEEP = 1e7  # A rise towards an end that no logarithm makes.
-_FINE, _MOST_FINE = 1e-8, 16  # In the level, whose rounding is 1e-8 of this.
+_NEAR_OVERFLOW = 1e295  # A value of f this large may have neighbours that have overflowed.
+_STEEP = 1e7  # If f grows by this factor towards an end, it has a pole there, not a logarithm.
+_FINE = 1e-8  # In log odds. Their rounding would blur a narrower bump by over 1e-8 of its width.
+_MOST_FINE = 16  # Room for so many such bumps.
 
 
 class Function(eqx.Module):
-    """A function of the posterior or of its level, with the places where it is rough."""
+    """A function of the posterior or of its log odds, with the `places` of its features."""
 
     f: Closure
     takes_log_odds: Array
@@ -41,10 +43,10 @@ class Function(eqx.Module):
     def at(
         self, contrast: Contrast, log_odds: Array, moved: Array = np.nan, exact: Split | None = None
     ) -> tuple[Array, Array]:
-        """f at a row of levels, and the log of the error that rounding its argument may bring.
+        """f at a row of log odds, and the log of the error that rounding its argument may bring.
 
-        Where `moved` is not NaN, it is the argument in place of the level's own. Where `exact`
-        is not NaN, it has that argument's further digits.
+        Where `moved` is not NaN, f is given that in place of the argument that the log odds imply.
+        Where `exact` is not NaN, it has further digits of that argument.
         """
         is_own = jnp.isnan(moved)
         x = jnp.where(is_own, self.argument(contrast, log_odds), moved)
@@ -87,7 +89,7 @@ class Function(eqx.Module):
         return values, lax.stop_gradient(log_errors)
 
     def with_ties(self, law: LogOddsLaw, log_odds: Array, noise: Array) -> tuple[Array, Array]:
-        """As `at`. A level that ties with a place counts as on it, as it does in `cdf`."""
+        """As `at`. Log odds that tie with a feature count as on it, as they do in `cdf`."""
         moved = jnp.full_like(log_odds, jnp.nan)
         if len(self.places):
             x = self.argument(law.contrast, log_odds)
@@ -101,14 +103,15 @@ class Function(eqx.Module):
 
 @compiled
 def _with_further_places(f: Closure, places: Array, *, takes_log_odds: bool) -> Array:
-    """Those that the sum needs, though f is smooth there."""
+    """The places of f's features, and others at which the sum must end a piece."""
     f, known = lax.stop_gradient((f, places))
-    # The mean of 1/q may rest on data that never come, far beyond a valley. Even odds lie in it.
+    # The mean of 1/q may rest on very unlikely data, beyond a valley in the terms at which the sum
+    # would stop. Even odds lie in that valley, so a piece that starts there finds those data.
     probes = np.array((0.0, -700.0, 700.0) if takes_log_odds else (0.5, 1e-300, 1 - EPSILON))
     sizes = jnp.abs(f(probes))
     even = jnp.where((sizes[1:] > _STEEP * jnp.fmax(sizes[0], 1)).any(), probes[0], jnp.nan)
 
-    # A bump that the level's rounding would blur gets a narrow bin on each side.
+    # A bump that the rounding of the log odds would blur gets a narrow bin on each side.
     unit = jnp.ones_like(known) if takes_log_odds else known * jnp.abs(1 - known)
     steps = jnp.stack([16 * EPSILON * jnp.abs(known), _FINE * unit, 1e5 * _FINE * unit])
     values = f(known + np.array([[[-1]], [[1]]]) * steps)

@@ -37,7 +37,7 @@ _BULK = -3.0, 0.0, 3.0  # In widths of a density, where most of the truth's θ l
 class _UsersFamily(NamedTuple):
     """A user's family, whose likelihoods can be integrated against a density one u at a time.
 
-    Its own look for their modes from all their pivots at once, and here each u has another pivot.
+    The family's own likelihood seeks its mode from one pivot, but here each u has another.
     """
 
     family: AbstractFamily

@@ -4,11 +4,19 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from jaxpost.engine import Array, Batch, Derivative, Method, bound, each_cell
+from jaxpost.law._enumeration import FEW_COUNTS, MANY_COUNTS
 from jaxpost.law._experiment import Case
 from jaxpost.priors import with_closed_forms
 
 Formula: TypeAlias = Callable[[Case, int], Array]
 """A quantity for one case, right in its derivatives up to a given order, or NaN."""
+
+Enumeration: TypeAlias = Callable[..., Array]
+"""A formula that is also told the `most` counts to list."""
+
+# A job of so few cells takes the long list, because its time is mostly compilation. On an interval
+# the crossings take the longest to compile, so there more cells count as few.
+_SMALL_JOB, _SMALL_JOB_ON_INTERVAL = 16, 1024
 
 
 def _cells(
@@ -25,7 +33,7 @@ def choose_methods(
     batch: Batch,
     derivative: Derivative,
     by_crossings: Formula,
-    by_enumeration: Formula | None = None,
+    by_enumeration: Enumeration | None = None,
 ) -> list[Method]:
     """The methods for a batch of cases or designs, the smallest program first."""
 
@@ -41,5 +49,8 @@ def choose_methods(
         methods.insert(0, method("crossings, closed form", by_crossings, True))
     is_countable = family.lattice and not family.is_checked
     if by_enumeration and is_countable and (has_closed_forms or not needs_quadrature):
-        methods.insert(0, method("enumeration", by_enumeration, needs_quadrature))
+        cells = max(batch.job_size, 1) * batch.length
+        is_small = cells <= (_SMALL_JOB_ON_INTERVAL if needs_quadrature else _SMALL_JOB)
+        formula = bound(by_enumeration, most=MANY_COUNTS if is_small else FEW_COUNTS)
+        methods.insert(0, method("enumeration", formula, needs_quadrature))
     return methods

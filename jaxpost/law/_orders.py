@@ -15,10 +15,19 @@ Law: TypeAlias = PosteriorLaw | FiniteLaw
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
+    """Whether one law is larger than another in some order. It has no truth value of its own.
+
+    Examples
+    --------
+    >>> Verdict("undecided").holds
+    False
+    """
+
     status: Literal["holds", "fails", "undecided"]
     witness: Any = None
     """Where the order fails, or else where it is undecided. Each function says what it is."""
     reason: str = ""
+    """Why it is undecided."""
 
     def __bool__(self) -> bool:
         raise TypeError("a verdict may be undecided, so read its status")
@@ -47,8 +56,22 @@ def _verdict(
 def likelihood_ratio_order(larger: Law, smaller: Law) -> Verdict:
     """Whether P(larger = t) / P(smaller = t) increases with t.
 
-    The witness is a pair of values between which it falls. For a law with no list of values it is a
-    pair of intervals (low, high], as in (37).
+    Parameters
+    ----------
+    larger, smaller
+        Two results of `posterior_law` with no batch axes, or two of `FiniteLaw`.
+
+    Returns
+    -------
+    Verdict
+        Its witness is a pair of values between which the ratio falls. For a law with no list of
+        values it is a pair of intervals (low, high], as in equation (37) of Hart and Rinott.
+
+    Examples
+    --------
+    >>> larger, smaller = FiniteLaw.of([0, 1], [1, 3]), FiniteLaw.of([0, 1], [1, 1])
+    >>> likelihood_ratio_order(larger, smaller).status
+    'holds'
     """
     pooled = pool(larger, smaller)
     seen = np.flatnonzero(np.maximum(*pooled.chances) > pooled.floor)
@@ -62,13 +85,45 @@ def likelihood_ratio_order(larger: Law, smaller: Law) -> Verdict:
 
 
 def stochastic_order(larger: Law, smaller: Law) -> Verdict:
-    """Whether P(larger > t) ≥ P(smaller > t) for every t. The witness is a t."""
+    """Whether P(larger > t) ≥ P(smaller > t) for every t.
+
+    Parameters
+    ----------
+    larger, smaller
+        Two results of `posterior_law` with no batch axes, or two of `FiniteLaw`.
+
+    Returns
+    -------
+    Verdict
+        Its witness is a t.
+
+    Examples
+    --------
+    >>> stochastic_order(FiniteLaw.of([0, 2], [1, 1]), FiniteLaw.of([1], [1])).witness
+    Fraction(0, 1)
+    """
     pooled = pool(larger, smaller)
     return _verdict(pooled, *pooled.tail_gaps(), pooled.values.tolist())
 
 
 def increasing_convex_order(larger: Law, smaller: Law) -> Verdict:
-    """Whether E max(larger − t, 0) ≥ E max(smaller − t, 0) for every t. The witness is a t."""
+    """Whether E max(larger − t, 0) ≥ E max(smaller − t, 0) for every t.
+
+    Parameters
+    ----------
+    larger, smaller
+        Two results of `posterior_law` with no batch axes, or two of `FiniteLaw`.
+
+    Returns
+    -------
+    Verdict
+        Its witness is a t.
+
+    Examples
+    --------
+    >>> increasing_convex_order(FiniteLaw.of([0, 2], [1, 1]), FiniteLaw.of([1], [1])).status
+    'holds'
+    """
     pooled = pool(larger, smaller)
     if pooled.is_whole:
         margins, errors = (np.cumsum((pooled.gaps * x)[::-1])[::-1] for x in pooled.tail_gaps())

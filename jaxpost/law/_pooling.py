@@ -17,8 +17,9 @@ FLOOR = 1e-100
 """Rounded laws are not compared where both have a chance below this."""
 
 _VALUE_ERROR = 0.02  # The relative error of a posterior, over its stated accuracy.
-_CHUNK = 128
-_MAX_COUNTS = 2**20
+_CHUNK = 128  # Counts in one cell, which share the work of preparing the priors.
+_MAX_COUNTS = 2**20  # Their rows take 32 MB. Longer laws are compared at quantiles.
+# The probabilities of those quantiles, from 1e-12 to 1 − 1e-12.
 _TAILS = np.append(10.0 ** -np.array([12, 8, 5, 3, 2]), np.arange(1, 6) / 10)
 _SHARES = np.append(_TAILS, 1 - _TAILS[-2::-1])
 
@@ -29,11 +30,14 @@ class Pooled(NamedTuple):
     values: np.ndarray
     """Rising. If not `is_whole`, each stands for those above the one before, and the last is ∞."""
     gaps: np.ndarray
+    """Between neighbouring values, with all their digits even near 1."""
     chances: np.ndarray
     errors: np.ndarray
+    """Bounds on the errors of the chances."""
     accuracy: float
     """Relative, of any sum of the chances in a tail."""
     is_whole: bool = True
+    """Whether every value of both laws is listed."""
     drifts: Any = 0
     """At each value but the last, how far the rounding of the posterior can move the two tails."""
 
@@ -87,7 +91,7 @@ def _listed(law: PosteriorLaw, count: int) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None:
-    """None if a law has too long a tail."""
+    """Every value of two laws for counts, or None if one has too long a tail."""
     count = 4 * _CHUNK
     while True:
         listed = (_listed(law, count) for law in laws)
@@ -124,7 +128,7 @@ def _of_counts(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled | None
 
 
 def _of_thresholds(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled:
-    """Between the quantiles of both laws."""
+    """The chances of the intervals between the quantiles of both laws."""
     values = np.unique([law.quantile(_SHARES) for law in laws])
 
     def tails(values: np.ndarray) -> np.ndarray:
@@ -147,7 +151,7 @@ def _of_thresholds(laws: tuple[PosteriorLaw, ...], accuracy: float) -> Pooled:
     return Pooled(values, gaps, chances, errors, accuracy, False, drifts.sum(axis=0))
 
 
-def pool(first: Any, second: Any) -> Pooled:
+def pool(first: PosteriorLaw | FiniteLaw, second: PosteriorLaw | FiniteLaw) -> Pooled:
     laws: Any = first, second
     if isinstance(first, FiniteLaw) and isinstance(second, FiniteLaw):
         values = np.array(sorted({*first.values, *second.values}), object)

@@ -41,14 +41,14 @@ from jaxpost.law._experiment import (
 from jaxpost.law._function import Function, features_of
 from jaxpost.law._hypotheses import Hypothesis, Point
 from jaxpost.law._log_odds_law import LogOddsLaw
-from jaxpost.law._methods import Formula, choose_methods
+from jaxpost.law._methods import Enumeration, Formula, choose_methods
 from jaxpost.law._quantile import quantile
 from jaxpost.numerics import are_too_many
 from jaxpost.priors import AbstractPrior
 
 
-def _tails(case: Case, order: int, enumerates: bool = False) -> Array:
-    """P(posterior ≤ q) and P(posterior > q), where q is the case's argument."""
+def _tails(case: Case, order: int, most: int = 0) -> Array:
+    """P(posterior ≤ q) and P(posterior > q): by enumeration, if given the `most` counts to list."""
     law, q = LogOddsLaw.of(case, ties=-1.0), case.argument
     contrast, exact = law.contrast, law.contrast.log_odds_of(q)
     # A float stands for all that round to it, which near 1 spans a wide range of log odds.
@@ -61,8 +61,10 @@ def _tails(case: Case, order: int, enumerates: bool = False) -> Array:
         jnp.isnan(contrast.prior_log_odds), jnp.nan, jnp.stack([~is_above, is_above])
     )
     is_random = (case.n > 0) & (q >= 0)
-    if enumerates:
-        return jnp.where(is_random, EnumeratedLaw.of(law).tails(threshold), certain) + law.guard
+    if most:
+        return (
+            jnp.where(is_random, EnumeratedLaw.of(law, most).tails(threshold), certain) + law.guard
+        )
 
     def tails(law: LogOddsLaw) -> tuple[Array, Array]:
         grid, crossings = law.cross(law.tabulate(), threshold)
@@ -74,16 +76,16 @@ def _tails(case: Case, order: int, enumerates: bool = False) -> Array:
     return values * jnp.where(is_sure, 1.0, jnp.nan) + law.guard
 
 
-def _enumerated_quantile(case: Case, _: int) -> Array:
+def _enumerated_quantile(case: Case, _: int, most: int) -> Array:
     law = LogOddsLaw.of(case, ties=-1.0)
-    log_odds, contrast = EnumeratedLaw.of(law).quantile(case.argument), law.contrast
+    log_odds, contrast = EnumeratedLaw.of(law, most).quantile(case.argument), law.contrast
     return contrast.value(jnp.where(case.n > 0, log_odds, contrast.prior_log_odds)) + law.guard
 
 
-def _enumerated_mean(case: Case, _: int) -> Array:
+def _enumerated_mean(case: Case, _: int, most: int) -> Array:
     law = LogOddsLaw.of(case, ties=-1.0)
     at_start = law.contrast.value(law.contrast.prior_log_odds)
-    return jnp.where(case.n > 0, EnumeratedLaw.of(law).mean(), at_start) + law.guard
+    return jnp.where(case.n > 0, EnumeratedLaw.of(law, most).mean(), at_start) + law.guard
 
 
 def _mean(case: Case, order: int) -> Array:
@@ -91,13 +93,15 @@ def _mean(case: Case, order: int) -> Array:
     return expectation(dataclasses.replace(case, argument=identity), order)
 
 
-def _map(by_crossings: Formula, by_enumeration: Formula | None, shape: tuple[int, ...] = ()) -> Map:
+def _map(
+    by_crossings: Formula, by_enumeration: Enumeration | None, shape: tuple[int, ...] = ()
+) -> Map:
     return Map(
         bound(choose_methods, by_crossings=by_crossings, by_enumeration=by_enumeration), shape
     )
 
 
-_TAILS = _map(_tails, bound(_tails, enumerates=True), (2,))
+_TAILS = _map(_tails, _tails, (2,))
 _QUANTILE, _MEAN = _map(quantile, _enumerated_quantile), _map(_mean, _enumerated_mean)
 _EXPECTATION = _map(expectation, None)
 

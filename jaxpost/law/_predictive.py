@@ -23,9 +23,6 @@ from jaxpost.numerics import (
 )
 from jaxpost.priors import AbstractScalarPrior, Measure
 
-ANY_THETA = 0.5
-"""It is inside the range of every family."""
-
 _SHORTEST_PIECE = 4.0  # In standard deviations of u, which no peak of its law is narrower than.
 # A sum over an endless range goes on until its terms are this far below negligible, in logs, since
 # its tail may be a power law.

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxpost as jp
 from jaxpost import families, priors
-from jaxpost.engine import Batch, cascade
+from jaxpost.engine import Batch, cascade, with_problem
 from jaxpost.inference import _marginal_table
 from jaxpost.law._methods import choose_methods
 
@@ -54,6 +54,11 @@ def test_truncated_betas_agree_with_quadrature(rng):
     batch = Batch(leaves, np.arange(3001.0)[None], None, structure, 1, job_size=6)
     got, expected = (cascade([method], batch) for method in _marginal_table._METHODS)
     np.testing.assert_allclose(got, expected, rtol=1e-11, atol=1e-290)
+    with jp.methods_used() as used:
+        got = _marginal_table.last_rows(with_problem(batch, prior), 3000, 3001)
+    least = _marginal_table.least_reliable(prior)
+    np.testing.assert_allclose(got, expected, rtol=1e-11, atol=least)
+    assert used["marginals by SciPy"] == got.size
 
 
 @pytest.mark.parametrize(
