@@ -176,18 +176,21 @@ class Subject:
         return np.exp(self.log_density(self.x, theta).sum())
 
     @functools.cached_property
-    def _posterior_nodes(self):
-        """Gauss's rule between all the θ at which a likelihood here can jump or have a kink."""
+    def _cuts(self):
+        """All the θ at which a likelihood here can jump or have a kink."""
         return np.unique(np.clip([0, 1, *self.x, *self.x - 0.5, *self.x + 0.5], 0, 1))
 
     def integral(self, f=np.ones_like, high=1.0):
         """Of f(θ) times the likelihood times the Beta density, up to `high`."""
-        cuts = [*self._posterior_nodes[self._posterior_nodes < high], high]
+        cuts = [*self._cuts[self._cuts < high], high]
 
         def integrand(thetas):
             return f(thetas) * DENSITY(thetas) * [*map(self.likelihood, thetas)]
 
         return sum(integrate.fixed_quad(integrand, *x, n=40)[0] for x in itertools.pairwise(cuts))
+
+    def cdf(self, theta):
+        return self.integral(high=theta) / self.integral()
 
 
 subject_of = functools.cache(Subject)
@@ -313,6 +316,22 @@ def test_the_posterior_given_data(subject):
 
 
 @for_each(SCALAR)
+def test_the_posterior_of_a_hypothesis(subject):
+    def chance(family, prior, x):
+        return jp.posterior(family, prior, jp.Interval(0, 0.4), x)
+
+    check(chance, subject.family, BETA, subject.x, expected=subject.cdf(0.4))
+
+
+@for_each(SCALAR)
+def test_quantiles_and_credible_intervals(subject):
+    arguments, levels = (subject.family, BETA, subject.x), np.array([0.1, 0.9])
+    ends = np.asarray(jp.posterior_quantile(*arguments, levels))
+    assert_allclose([*map(subject.cdf, ends)], levels, 1e-8)
+    check(jp.credible_interval, *arguments, 0.8, expected=ends)
+
+
+@for_each(SCALAR)
 def test_the_rate_of_estimation(subject):
     assert estimators.rate(subject.family, 0.4).exponent == pytest.approx(subject.exponent)
 
@@ -372,6 +391,8 @@ REFUSALS = {
     "evidence_probability": (EXPONENTIAL, with_design(jp.evidence_probability, N, 3)),
     "sample_size": (EXPONENTIAL, with_design(jp.sample_size, 3, 0.7)),
     "posterior_mean": (SCALAR, lambda x: estimators.posterior_mean(x.family, BETA, x.x)),
+    "posterior": (SCALAR, lambda x: jp.posterior(x.family, BETA, 0.4, x.x)),
+    "credible_interval": (SCALAR, lambda x: jp.credible_interval(x.family, BETA, x.x)),
     "expansion": (REGULAR, lambda x: estimators.expansion(x.family, BETA, 0.4)),
     "sample": ({*SCALAR} - {"clumped"}, lambda x: estimators.sample(0, x.family, 0.4, (1,))),
     "certify": (EXPONENTIAL, lambda x: jp.certify(*x.problem, N)),
