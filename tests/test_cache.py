@@ -7,7 +7,6 @@ import sys
 import pytest
 
 pytestmark = [
-    pytest.mark.jax_internals,
     pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache on Linux"),
 ]
 

@@ -20,8 +20,6 @@ import jaxpost as jp
 from jaxpost import families, priors
 from jaxpost.engine import Closure, lasting_digest
 
-pytestmark = pytest.mark.jax_internals
-
 KNOTS = np.linspace(0, 1, 301)
 NUMBER = jax.ShapeDtypeStruct((), np.float64)
 

@@ -28,7 +28,6 @@ def test_help_does_not_wait_for_jax(words):
 
 
 @pytest.mark.parametrize("imports", ["jaxpost, jax", "jax, jaxpost"])
-@pytest.mark.jax_internals
 def test_64_bits_are_on_in_either_order_and_psi_loads_little(imports):
     program = f"""
 import os, sys, {imports}

@@ -42,7 +42,6 @@ print(work(0))
 """
 
 
-@pytest.mark.jax_internals
 def test_a_fork_works_before_any_computation_and_is_refused_after():
     done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True)
     # The posterior density at 1/2 is 3/4 after two like tosses, and 3/2 after two unlike.

@@ -3,7 +3,7 @@
 import json
 import math
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -12,9 +12,7 @@ import jaxpost as jp
 from jaxpost._progress import progress_bar
 from jaxpost.cli._options import PICTURES, AsJson, Family, plot_option, save_picture, text
 
-Prior: TypeAlias = Annotated[
-    str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")
-]
+type Prior = Annotated[str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")]
 
 
 def estimate(

@@ -1,7 +1,6 @@
 """The chance that a study gives enough evidence, and the data that do."""
 
 import math
-from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -37,7 +36,7 @@ from jaxpost.families import AbstractFamily
 from jaxpost.law._experiment import MAX_N, Case, PointOrPrior, as_family, refuse_failures
 from jaxpost.law._methods import Enumeration, choose_methods
 
-Region: TypeAlias = list[tuple[float, float]]
+type Region = list[tuple[float, float]]
 
 
 def _probability(case: Case, order: int, of: Enumeration, **options: int) -> Array:

@@ -183,7 +183,7 @@ def _by_rule(designs: Batch) -> Array:
     return indices.transpose(np.argsort(~varies, kind="stable").tolist()).reshape(rules, -1)
 
 
-def update_by_tiles(
+def update_by_tiles[State](
     designs: Batch,
     needed: Array,
     trials: Array,

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +21,13 @@ from jaxpost.engine._devices import on_cpu
 
 restore_environment()
 
-Array: TypeAlias = Any
+type Array = Any
 """Inside the library: a number, a NumPy array, a JAX array or a tracer. Results are `jax.Array`."""
 
-ArrayLike: TypeAlias = float | Fraction | np.number | np.ndarray | jax.Array | Sequence["ArrayLike"]
+type ArrayLike = float | Fraction | np.number | np.ndarray | jax.Array | Sequence[ArrayLike]
 """What a user may give: a number, a fraction, an array, a range, or nested lists of them."""
 
-Key: TypeAlias = int | np.integer | jax.Array
+type Key = int | np.integer | jax.Array
 """A JAX key, or an integer to make one from."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -142,7 +142,7 @@ def precision_of(value: ArrayLike) -> float:
     return float(jnp.finfo(dtype).eps) if is_narrow else EPSILON
 
 
-def broadcasting(function: Function) -> Function:
+def broadcasting[Function: Callable[..., Any]](function: Function) -> Function:
     """Let a function broadcast as NumPy does, whatever the caller's `jax_numpy_rank_promotion`."""
 
     @functools.wraps(function)

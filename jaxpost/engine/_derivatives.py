@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import lax
 from jaxpost.engine._arrays import Array, namespace
 from jaxpost.engine._batch import Batch
 
-Tile: TypeAlias = Callable[[Any, Array], Array]
+type Tile = Callable[[Any, Array], Array]
 
 N = -1
 """The index that stands for n among the leaves."""

@@ -7,7 +7,7 @@ costs no speed, and a method that no cell needs is never compiled.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxpost.engine._devices import on_cpu, on_host
 from jaxpost.engine._loops import empty
 from jaxpost.engine._programs import compiled, is_inside_program
 
-Job: TypeAlias = Callable[[Batch, Any], Any]
+type Job = Callable[[Batch, Any], Any]
 """Is given a batch and room for its results, with one flat axis for the problems, and returns them.
 
 Equal jobs share compiled code, so a job is a module's own function, or one that is `bound`.

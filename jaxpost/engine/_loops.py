@@ -57,7 +57,7 @@ def unfused(
     return lax.cond(is_wanted, f, lambda *_: jnp.zeros(shape), *inputs)
 
 
-def write_blocks(
+def write_blocks[Tree](
     work: Callable[[Array, Tree], tuple[Any, Tree]],
     count: Array,
     out: Tree,
@@ -110,7 +110,7 @@ def _write(index: Any, old: np.ndarray, new: Array) -> None:
     old[index] = new
 
 
-def write_rows(
+def write_rows[Tree](
     work: Callable[[Array, Tree], Tree], needed: Array | None, size: int, out: Tree
 ) -> Tree:
     """Set out[rows] = work(rows, out) for the `needed` rows, or all, up to `size` at a time."""

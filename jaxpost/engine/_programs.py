@@ -24,11 +24,8 @@ _LEAST_WEIGHT = 400  # Even the smallest program takes some maps, as many as thi
 # Every option that the library gives to XLA's compiler for a CPU stands here. The library's threads
 # share out whole tiles, so XLA is not to split each operation once more.
 _TUNED: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# Programs of many short loops gain nothing from the later passes of LLVM, nor from the emitters of
-# jax 0.10. Without them they compile in half the time.
+# Programs of many short loops gain little from LLVM's later passes, and compile sooner without.
 _QUICK = _TUNED | {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):
-    _QUICK["xla_cpu_use_fusion_emitters"] = False
 
 # Whether the program that is being traced is tuned for a CPU, or None outside the library's own.
 _is_tuned: ContextVar[bool | None] = ContextVar("is_tuned", default=None)

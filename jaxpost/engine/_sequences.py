@@ -17,7 +17,7 @@ from jaxpost.engine._batch import Batch
 State = TypeVar("State")
 
 
-def repeat(
+def repeat[State](
     is_open: Callable[[State], Array], step: Callable[[State], State], state: State
 ) -> State:
     """Apply `step` for as long as the state `is_open`, inside a job."""
@@ -28,7 +28,7 @@ def repeat(
     return state
 
 
-def for_each(count: Array, step: Callable[[Array, State], State], state: State) -> State:
+def for_each[State](count: Array, step: Callable[[Array, State], State], state: State) -> State:
     """Set the state to step(i, state) for each i below `count` in turn, inside a job."""
     return repeat(lambda x: x[0] < count, lambda x: (x[0] + 1, step(*x)), (0, state))[1]
 

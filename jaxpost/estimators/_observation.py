@@ -1,7 +1,7 @@
 """Integrals over one observation, of its densities under nearby θ."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,10 +17,10 @@ from jaxpost.families import (
 )
 from jaxpost.numerics import Node, Scaled, Split, integrate_pieces, piece_edges, sum_pieces
 
-LogDensity: TypeAlias = Callable[[Array], Array]
+type LogDensity = Callable[[Array], Array]
 """From a step in θ to the log density there, at some fixed observations."""
 
-Integrand: TypeAlias = Callable[[LogDensity], Scaled]
+type Integrand = Callable[[LogDensity], Scaled]
 """From that function to terms with channels, as `integrate` takes them."""
 
 

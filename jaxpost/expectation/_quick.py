@@ -1,6 +1,6 @@
 """Whole curves by the fastest method alone, for the inner loop of an optimiser."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,7 @@ from jaxpost.expectation._problem import Problem
 from jaxpost.expectation.methods._choice import tiled_methods
 from jaxpost.expectation.methods._request import Request
 
-MethodName: TypeAlias = Literal["short Bernoulli", "ratio recurrence", "adaptive sum"]
+type MethodName = Literal["short Bernoulli", "ratio recurrence", "adaptive sum"]
 
 
 def quick_log_psi(problems: Problem, length: int, last: Array, name: MethodName) -> Array:

@@ -1,7 +1,6 @@
 """Whole curves with the sign of every step and their turning points, for a batch."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -25,7 +24,7 @@ from jaxpost.expectation._step_signs import error_bound, step_signs
 from jaxpost.expectation.methods._choice import choose_methods
 from jaxpost.expectation.methods._matrix_product import count_subgrids, is_grid, take_subgrid
 
-Fields: TypeAlias = dict[str, Array]
+type Fields = dict[str, Array]
 
 
 def turning_points(signs: Array) -> tuple[Array, Array]:

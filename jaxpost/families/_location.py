@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ from jaxpost.families._pitman import CAUCHY_RULE, LAPLACE_RULE
 from jaxpost.families._unreduced import AbstractUnreduced, PitmanRule, SampleLikelihood, summed
 from jaxpost.numerics import Split, evaluate_at_gap, log
 
-Sampler: TypeAlias = Callable[[Array, tuple[int, ...]], Array]
+type Sampler = Callable[[Array, tuple[int, ...]], Array]
 
 
 class AbstractLocation(AbstractUnreduced):

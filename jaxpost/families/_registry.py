@@ -48,7 +48,7 @@ def _check_arguments(family: type[AbstractModel]) -> None:
         )
 
 
-def register(family: type[Family]) -> type[Family]:
+def register[Family: AbstractModel](family: type[Family]) -> type[Family]:
     """Let problem files, scan files and saved finds name a family of your own.
 
     Use it as a class decorator. The name is the class's `kind`, which is its own name in lower

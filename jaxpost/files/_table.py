@@ -7,10 +7,10 @@ import tomllib
 from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-Table: TypeAlias = dict[str, Any]
-Reader: TypeAlias = Callable[[str, Any], Any]
+type Table = dict[str, Any]
+type Reader = Callable[[str, Any], Any]
 """From the name of a number and the number as typed, to its value."""
 
 MAX_BYTES = 2**24  # Room for the largest discrete prior, at 80 characters for each number.

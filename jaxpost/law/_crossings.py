@@ -5,7 +5,7 @@ grid shows is refined. Between two of those they are monotone, and so cross at m
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from jaxpost.families import AbstractFamily
 from jaxpost.law._predictive import statistics_at
 from jaxpost.numerics import ROW, Bracket, Peak
 
-LogOdds: TypeAlias = Callable[[Array], tuple[Array, Array]]
+type LogOdds = Callable[[Array], tuple[Array, Array]]
 """Maps `ROW` values of u to the log odds and a bound on their rounding error."""
 
 _EVEN = np.linspace(0, 1, 17)  # Shares of the way from the first landmark to the last.

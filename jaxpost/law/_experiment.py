@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 
@@ -23,7 +23,7 @@ from jaxpost.families import AbstractFamily, as_model
 from jaxpost.law._hypotheses import AbstractHypothesis, Hypothesis, as_hypothesis
 from jaxpost.priors import AbstractPrior, AbstractScalarPrior, as_scalar_prior
 
-PointOrPrior: TypeAlias = ArrayLike | AbstractPrior
+type PointOrPrior = ArrayLike | AbstractPrior
 
 MAX_N = 10**9
 MAX_ATOMS = 10_000

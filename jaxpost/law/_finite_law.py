@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,9 @@ _MAX_CELLS = 10**6  # Each is a power of a fraction, computed in Python.
 _MAX_N = 1000  # An exact mean takes a time that grows as n⁴, and there needs about a minute.
 _SUM_TOLERANCE = Fraction(1, 10**6)  # It admits a row that was typed to seven decimal places.
 
-Number: TypeAlias = float | Fraction | str
-Numbers: TypeAlias = Sequence[Number] | np.ndarray
-Table: TypeAlias = Sequence[Numbers] | np.ndarray
+type Number = float | Fraction | str
+type Numbers = Sequence[Number] | np.ndarray
+type Table = Sequence[Numbers] | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)

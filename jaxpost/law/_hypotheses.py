@@ -8,7 +8,7 @@ posterior is a density, the same name stands for the log of that density.
 import abc
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -325,7 +325,7 @@ class Point(AbstractHypothesis):
         return contrast._replace(marginals=marginals, masses=masses, sides=sides)
 
 
-Hypothesis: TypeAlias = ArrayLike | set[float] | frozenset[float] | AbstractHypothesis
+type Hypothesis = ArrayLike | set[float] | frozenset[float] | AbstractHypothesis
 """A point, a set of atoms, an `Interval` or `Atoms`."""
 
 

@@ -1,17 +1,17 @@
 """Which methods suit the law of the posterior, or a design. Each registers here."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from jaxpost.engine import Array, Batch, Derivative, Method, bound, each_cell
 from jaxpost.law._enumeration import FEW_COUNTS, MANY_COUNTS
 from jaxpost.law._experiment import Case
 from jaxpost.priors import with_closed_forms
 
-Formula: TypeAlias = Callable[[Case, int], Array]
+type Formula = Callable[[Case, int], Array]
 """A quantity for one case, right in its derivatives up to a given order, or NaN."""
 
-Enumeration: TypeAlias = Callable[..., Array]
+type Enumeration = Callable[..., Array]
 """A formula that is also told the `most` counts to list."""
 
 # A job of so few cells takes the long list, because its time is mostly compilation. On an interval

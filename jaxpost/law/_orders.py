@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jaxpost.law._finite_law import FiniteLaw
 from jaxpost.law._pooling import Pooled, pool
 from jaxpost.law._posterior_law import PosteriorLaw
 
-Law: TypeAlias = PosteriorLaw | FiniteLaw
+type Law = PosteriorLaw | FiniteLaw
 
 
 @dataclasses.dataclass(frozen=True)

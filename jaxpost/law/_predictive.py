@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
     """How far each value may differ from those of the data beyond it, which floats cannot reach."""
 
 
-Weigh: TypeAlias = Callable[[Split, Array], Weights]
+type Weigh = Callable[[Split, Array], Weights]
 """Is given a row of u, and the number of cuts that lie below them."""
 
 

@@ -11,7 +11,7 @@ for each array in the state of a loop.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from jaxpost.numerics._panel import NODES, interval_rule, lattice_length, lattic
 from jaxpost.numerics._peak_search import FOUND, PeakSearch, concave_ceiling
 from jaxpost.numerics._scaled import Scaled, Split
 
-Integrand: TypeAlias = Callable[[Split], Scaled]
+type Integrand = Callable[[Split], Scaled]
 """Maps nodes to a `log` of shape (nodes,) and a `factor` of shape (channels, nodes).
 
 Channel 0 is non-negative and steers the panels. The others are integrated along with it.

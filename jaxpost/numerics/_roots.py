@@ -5,7 +5,7 @@ of them. `as_root` and `polished` give a root its derivatives, however it was fo
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxpost.engine import EPSILON, Array, namespace
 
-Elementwise: TypeAlias = Callable[[Array], Array]
+type Elementwise = Callable[[Array], Array]
 
 ROW = 16
 """How many points a `Bracket` or a `Peak` asks for at once."""

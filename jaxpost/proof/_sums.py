@@ -10,16 +10,16 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 from flint import arb, fmpq
 
 from jaxpost.proof._model import Model
 from jaxpost.proof._precision import working_precision
 
-Number: TypeAlias = Any
+type Number = Any
 """An `arb` or an `fmpq`."""
-Terms: TypeAlias = Callable[[int], Callable[[int], Number]]
+type Terms = Callable[[int], Callable[[int], Number]]
 """From n to the function t."""
 
 GUARD_BITS = 52

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Range(NamedTuple):
         return {"start": self.start, "stop": self.stop, "num": self.size, "scale": self.scale}
 
 
-Axis: TypeAlias = Listed | Range
+type Axis = Listed | Range
 
 
 def _listed(name: str, given: Any) -> Listed:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxpost._progress import Pace, progress_bar
 from jaxpost.engine import Array, require_x64
@@ -24,8 +24,8 @@ from jaxpost.scanning._store import Store
 if TYPE_CHECKING:
     from distributed import Client
 
-Functions: TypeAlias = Mapping[str, Callable[[Array], Array]]
-Shard: TypeAlias = str | tuple[int, int] | None
+type Functions = Mapping[str, Callable[[Array], Array]]
+type Shard = str | tuple[int, int] | None
 
 _SAMPLES = 3  # Blocks that a dry run times: from the start, the middle and the end of the grid.
 

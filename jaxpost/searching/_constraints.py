@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,11 @@ CONCENTRATIONS = Fraction(1, 10), Fraction(10_000)
 
 _LEAST_FLOOR = Fraction(1, 10**100)
 
-Number: TypeAlias = ArrayLike | str
+type Number = ArrayLike | str
 """Text may state a fraction, such as "1/3001"."""
-Numbers: TypeAlias = Number | Sequence[Number | None]
+type Numbers = Number | Sequence[Number | None]
 """A count, or a list with None for each value that is free."""
-Held: TypeAlias = Fraction | None
+type Held = Fraction | None
 """A value that is held fixed, or None if it is free."""
 
 

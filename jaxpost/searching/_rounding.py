@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ _SLACK = 1e-3  # The share of its score that a problem may lose by rounding. A c
 # Relative distances within which a simpler fraction is sought, down to about 1e-13.
 _PRECISIONS = [Fraction(1, 2**bits) for bits in (*range(1, 25), 28, 32, 36, 40, 44)]
 
-Choice: TypeAlias = tuple[Fraction, ...]
+type Choice = tuple[Fraction, ...]
 """A fraction for each number that `Rounding` is free to choose."""
 
 

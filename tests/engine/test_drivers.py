@@ -24,7 +24,6 @@ def problems(rng, count):
     return rng.uniform(0.05, 0.95, (count, 3)), rng.uniform(0.1, 1, (count, 3)), rng.random(count)
 
 
-@pytest.mark.jax_internals
 def test_plain_and_traced_calls_use_the_same_methods_and_programs(rng, compilations):
     batch, n = problems(rng, 50), np.array([3, 700, 10**9])
     with jp.methods_used() as plain:
@@ -61,14 +60,12 @@ print(np.allclose(totals, expected, rtol=1e-12))
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 @pytest.mark.parametrize("cores", [1, 2])
-@pytest.mark.jax_internals
 def test_jit_does_not_hang_when_callbacks_outnumber_the_cores(cores):
     words = [sys.executable, "-c", ON_FEW_CORES, str(cores)]
     done = subprocess.run(words, capture_output=True, text=True, timeout=300)
     assert done.stdout == "True\n", done.stderr
 
 
-@pytest.mark.jax_internals
 def test_calls_inside_a_callers_loops_and_branches(rng):
     (atoms, weights, _), thetas = [x[0] for x in problems(rng, 1)], rng.uniform(0.1, 0.9, 5)
 
@@ -80,7 +77,6 @@ def test_calls_inside_a_callers_loops_and_branches(rng):
     assert_accurate(got, [ball_log_psi("bernoulli", atoms, weights, t, 30) for t in thetas])
 
 
-@pytest.mark.jax_internals
 def test_an_exported_program_stands_by_itself(rng):
     def value(theta1):
         return jp.log_psi(families.Poisson(), priors.Gamma(1, 1), 1.0, theta1, 1)
@@ -91,7 +87,6 @@ def test_an_exported_program_stands_by_itself(rng):
 
 
 @pytest.mark.parametrize("setting", [jax.disable_jit, jax.debug_nans])
-@pytest.mark.jax_internals
 def test_a_callers_debugging_does_not_reach_inside(setting):
     arguments = np.array([0.2, 0.5, 0.85]), np.ones(3), np.array([0.4, 1.0]), 700
     expected = curves(*arguments)
@@ -99,7 +94,6 @@ def test_a_callers_debugging_does_not_reach_inside(setting):
         np.testing.assert_array_equal(jax.jit(curves, static_argnums=3)(*arguments), expected)
 
 
-@pytest.mark.jax_internals
 def test_an_accelerator_keeps_a_call_in_one_program(rng, request):
     batch = problems(rng, 300)
     batch[0][0], batch[2][0] = [0.01, 0.5, 0.99], 1.0  # Only the last method takes a θ1 at an edge.

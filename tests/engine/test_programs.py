@@ -38,7 +38,6 @@ def test_spare_atoms_take_no_part_in_a_gradient(rng):
     np.testing.assert_allclose(jax.grad(value)(weights), differences, atol=1e-9)
 
 
-@pytest.mark.jax_internals
 def test_functions_that_close_over_different_integers_are_one_program():
     def density(k):
         return Closure("f", lambda t: k * jnp.log(t) + jnp.log1p(-t) * (10 - k) + (t > k))
@@ -48,7 +47,6 @@ def test_functions_that_close_over_different_integers_are_one_program():
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
-@pytest.mark.jax_internals
 def test_compiled_code_is_bounded_and_what_is_dropped_is_freed(monkeypatch):
     monkeypatch.setattr("jaxpost.engine._programs._MOST_EQUATIONS", 2000)
     monkeypatch.setattr(programs, "kept", type(programs.kept)())

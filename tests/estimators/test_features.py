@@ -35,7 +35,6 @@ def mixture(weights, centres, widths):
     )
 
 
-@pytest.mark.jax_internals
 @pytest.mark.parametrize("point", [0.0, 0.3, 1.0, -1000.0, 1e6])
 @pytest.mark.parametrize("power", [0.02, 0.1, 0.45])
 def test_a_cusp_reads_the_same_wherever_it_lies(point, power):
@@ -74,7 +73,6 @@ def test_a_logarithmic_factor_is_not_taken_for_a_power(point, power, is_pure, lo
     assert abs(side.power - power) <= side.error
 
 
-@pytest.mark.jax_internals
 def test_a_pole_inside_one_of_jaxs_own_densities():
     family = families.Location(lambda z: jax.scipy.stats.beta.logpdf(z, 1.5, 0.4))
     found = estimators.rate(family, 0)

@@ -65,7 +65,6 @@ def test_equal_atoms_pool_their_weights():
     )
 
 
-@pytest.mark.jax_internals
 def test_jit_and_vmap_agree_with_eager_calls_and_mark_bad_elements(rng):
     atoms, weights, theta1 = problems(rng, 6)
     atoms[0, 1] = 0
@@ -91,7 +90,6 @@ def test_a_grid_under_jit_and_nested_vmap(rng):
     )
 
 
-@pytest.mark.jax_internals
 def test_the_deep_cells_of_a_grid_under_jit(rng):
     atoms, weights = rng.uniform(0.02, 0.98, (24, 1, 3)), rng.dirichlet([0.5] * 3, (24, 1))
     theta1 = rng.uniform(0.02, 0.98, 24)
@@ -105,7 +103,6 @@ def test_the_deep_cells_of_a_grid_under_jit(rng):
     assert_accurate(got, curves(atoms, weights, theta1, np.arange(1.0, 1001.0, 9)))
 
 
-@pytest.mark.jax_internals
 def test_large_reductions_under_jit_keep_nan():
     logs = -np.tile(np.arange(1001.0), (600, 1))
     logs[::2, 5] = np.nan

@@ -14,8 +14,6 @@ from jaxpost import families, priors
 from jaxpost.engine import Closure
 from jaxpost.numerics import are_too_many, find_features
 
-pytestmark = pytest.mark.jax_internals
-
 COIN = families.Bernoulli()
 CENTRES = np.array([0.2, 0.2000001, 0.7])
 ONE_TALL_BIN = (np.arange(3000) == 1234) * 1.0

@@ -17,8 +17,6 @@ from oracles import ROOT, figure_2_scan
 import jaxpost as jp
 from jaxpost.scanning._store import Store
 
-pytestmark = pytest.mark.jax_internals
-
 SMALL = figure_2_scan()
 NUMBER = jax.ShapeDtypeStruct((), np.float64)
 

@@ -1,6 +1,6 @@
 """What the cells of one problem have in common, in the form that the methods for counts read."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ _MAX_BASE = 3000.0
 # more than four digits.
 _MAX_ODDS = 1e4
 
-Atomwise: TypeAlias = Any
+type Atomwise = Any
 """A list with an array for each atom, or one array whose first axis runs over them."""
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -36,8 +36,8 @@ from jaxpost.expectation.methods._multinomial_sum import tallied_log_psi
 from jaxpost.expectation.methods._normal import multivariate_normal_log_psi, normal_log_psi
 from jaxpost.expectation.methods._request import Request
 
-Stage: TypeAlias = Callable[..., Any]
-Formula: TypeAlias = Callable[[Problem, Array, int], Array]
+type Stage = Callable[..., Any]
+type Formula = Callable[[Problem, Array, int], Array]
 """log ψ for one problem and one n, right in its derivatives up to a given order."""
 
 # The sizes of tiles are the fastest that scripts/benchmark.py found on a CPU. A tile's arrays fit

@@ -8,7 +8,6 @@ the divisor overflows the term is dropped, and a cell so small that this could m
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
@@ -26,7 +25,7 @@ _BLOCK = 8  # Counts in one unrolled expression. A longer block would waste term
 _LOG_RANGE = 700.0  # Floats reach e^709.
 _LOG_MARGIN = 40.0  # Dropped terms are then below 1e-17 of the sum.
 
-BlockSum: TypeAlias = Callable[[Array, list[Array], list[Array], list[Array]], Array]
+type BlockSum = Callable[[Array, list[Array], list[Array], list[Array]], Array]
 """Of the first k, each choose(n, k), the parts at the first k, and the parts' ratios."""
 
 
