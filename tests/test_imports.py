@@ -46,7 +46,7 @@ def test_every_public_name_exists_and_no_other():
 
 
 def test_imports_run_down_the_layout_in_the_docs():
-    layout = (ROOT / "docs" / "methods.md").read_text().partition("## Layout")[2]
+    layout = (ROOT / "docs" / "architecture.md").read_text().split("\n## ")[1]
     order = re.findall(r"^\| `(\w+)` \|", layout, re.MULTILINE)
     assert sorted(order) == sorted(path.parent.name for path in ROOT.glob("jaxpost/*/__init__.py"))
     for place, package in enumerate(order):

@@ -8,7 +8,7 @@ the probabilities at one n are a matrix product.
 
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +39,6 @@ from jaxpost.inference._marginal_table import (
     needs_quadrature,
     previous_row,
 )
-
-State = TypeVar("State")
 
 # A row is padded to the least of these that holds it. Each width is one more program, and from 256
 # on at most a third of a row is padding.

@@ -15,7 +15,6 @@ from jaxpost.engine._arrays import (
     broadcasting,
     cumulative_max,
     eagerly,
-    is_traced,
     namespace,
     precision_of,
     require_concrete,
@@ -45,7 +44,7 @@ from jaxpost.engine._checks import (
 )
 from jaxpost.engine._closure import Closure
 from jaxpost.engine._derivatives import MAX_DERIVATIVE_ORDER, Derivative, N, chained
-from jaxpost.engine._devices import cores, enlarged, on_cpu
+from jaxpost.engine._devices import cores, enlarged
 from jaxpost.engine._drivers import as_result, run
 from jaxpost.engine._elementwise import elementwise
 from jaxpost.engine._identity import lasting_digest
@@ -124,7 +123,6 @@ __all__ = [
     "for_each",
     "gathered",
     "in_layouts",
-    "is_traced",
     "is_tuned_for_cpu",
     "lasting_digest",
     "local_workers",
@@ -134,7 +132,6 @@ __all__ = [
     "namespace",
     "nan_where_invalid",
     "new_lock",
-    "on_cpu",
     "page_size",
     "per_problem",
     "piece_indices",

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,6 @@ type ArrayLike = float | Fraction | np.number | np.ndarray | jax.Array | Sequenc
 type Key = int | np.integer | jax.Array
 """A JAX key, or an integer to make one from."""
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 EPSILON = float(np.finfo(np.float64).eps)
 _TINY = float(np.finfo(np.float64).tiny)

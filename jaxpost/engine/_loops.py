@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jax import lax
 
 from jaxpost.engine._arrays import Array
 from jaxpost.engine._devices import cores, on_cpu, on_host
-
-Tree = TypeVar("Tree")
 
 _ALIGNMENT = 64  # JAX adopts a NumPy buffer that is so aligned, where it would copy another.
 _worker = threading.local()

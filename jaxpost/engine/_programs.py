@@ -13,7 +13,7 @@ import numpy as np
 from jax import core
 from jax.extend.core import jaxprs_in_params
 
-from jaxpost.engine._arrays import Function, broadcasting, is_traced
+from jaxpost.engine._arrays import broadcasting, is_traced
 from jaxpost.engine._devices import on_cpu, on_host
 
 # A program takes up to one memory map for every 20 of its equations, and Linux ends a process that
@@ -101,7 +101,9 @@ class _Programs:
 programs = _Programs()
 
 
-def compiled(function: Function, *, is_tuned: bool = False) -> Function:
+def compiled[Function: Callable[..., Any]](
+    function: Function, *, is_tuned: bool = False
+) -> Function:
     """The library's `jax.jit`. Positional arguments are arrays, and keywords are compiled in.
 
     Concrete input is computed at once, even inside a caller's `jit`, and on a CPU gives NumPy
@@ -145,7 +147,7 @@ def compiled(function: Function, *, is_tuned: bool = False) -> Function:
     return cast(Function, call)
 
 
-def traced_once(function: Function) -> Function:
+def traced_once[Function: Callable[..., Any]](function: Function) -> Function:
     """For a formula that one program uses many times: each shape is traced only once."""
     nested = jax.jit(lambda _, *arrays: function(*arrays), static_argnums=0)
 

@@ -4,7 +4,7 @@ Each loop is Python's for NumPy's arrays, and a compiled one for JAX's.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jax import lax
 
 from jaxpost.engine._arrays import Array, is_traced
 from jaxpost.engine._batch import Batch
-
-State = TypeVar("State")
 
 
 def repeat[State](

@@ -6,11 +6,8 @@ import inspect
 import re
 import types
 from collections.abc import Mapping
-from typing import TypeVar
 
 from jaxpost.families._model import AbstractModel
-
-Family = TypeVar("Family", bound=AbstractModel)
 
 _registry: dict[str, type[AbstractModel]] = {}
 

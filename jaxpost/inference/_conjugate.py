@@ -11,7 +11,7 @@ from jaxpost.engine import Array
 from jaxpost.inference._posterior import AbstractPosterior, Status, Whole
 from jaxpost.inference._sample import Sample
 from jaxpost.numerics import Scaled, Split
-from jaxpost.priors import Measure, Window
+from jaxpost.priors import Measure, Window, area_between
 
 _SPREADS = -8.0, 8.0  # In widths. The pivot of the likelihood is kept where the prior has mass.
 _MOST_CANCELLED = 30.0  # A difference of tails that is so much smaller than they are is declined.
@@ -71,18 +71,11 @@ class ConjugatePosterior(AbstractPosterior):
     def mass(self, window: Window, is_open: Array) -> Scaled:
         support = self.whole.support
         ends = jnp.stack(support.meet(window))
-        is_cut = (ends > support.low) & (ends < support.high)
-        law = self._law(jnp.where(is_cut, ends, lax.stop_gradient(self.moments()[0])))
-        # The mass below an end is its tail if that is a lower one, and otherwise 1 less its tail.
-        is_lower, ratios = law.tail()
-        is_lower = jnp.where(is_cut, is_lower, ends <= support.low)
-        tails = jnp.where(is_cut, law.density().to_log() + jnp.log(ratios), -jnp.inf)
-        one = jnp.where(is_lower[0] & ~is_lower[1], 0.0, -jnp.inf)
-        top = lax.stop_gradient(jnp.maximum(one, jnp.maximum(*tails)))
-        below, above = jnp.where(is_lower, 1.0, -1.0) * Scaled(tails).relative_to(top)
-        share = Scaled(one).relative_to(top) + above - below
-        mass = Scaled(top, jnp.where(_MOST_CANCELLED * share > 1, share, jnp.nan))
-        return mass.where((ends[0] < ends[1]) & (top != -jnp.inf))
+        law = self._law(
+            jnp.where(support.surrounds(ends), ends, lax.stop_gradient(self.moments()[0]))
+        )
+        mass = area_between(ends, support, law, law.density().to_log(), 0.0, _MOST_CANCELLED)
+        return mass.where((ends[0] < ends[1]) & (mass.log != -jnp.inf))
 
     def masses(self, windows: Window, is_open: Array) -> tuple[Scaled, Array]:
         return self.mass(windows, is_open), self.whole.status

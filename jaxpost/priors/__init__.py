@@ -11,7 +11,7 @@ from jaxpost.priors._conjugate import AbstractConjugate, Beta, Gamma, Normal
 from jaxpost.priors._density import Density
 from jaxpost.priors._discrete import Discrete
 from jaxpost.priors._flat import Flat
-from jaxpost.priors._incomplete import with_closed_forms
+from jaxpost.priors._incomplete import area_between, with_closed_forms
 from jaxpost.priors._integrated import IntegratedSlab
 from jaxpost.priors._measure import Measure, is_at, nearest_atom
 from jaxpost.priors._mixture import Mixture
@@ -36,6 +36,7 @@ __all__ = [
     "Normal",
     "Truncated",
     "Window",
+    "area_between",
     "as_prior",
     "as_scalar_prior",
     "from_numpyro",

@@ -22,6 +22,9 @@ class Window(NamedTuple):
     def contains(self, theta: Array) -> Array:
         return (theta >= self.low) & (theta <= self.high)
 
+    def surrounds(self, theta: Array) -> Array:
+        return (theta > self.low) & (theta < self.high)
+
     def meet(self, other: "Window | None") -> "Window":
         if other is None:
             return self

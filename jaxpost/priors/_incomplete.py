@@ -20,6 +20,37 @@ _MOST_CANCELLED = 10.0
 _LEAST_LOG_MASS = -500.0  # Dividing by a smaller mass would bring in a rounding error above 1e-13.
 
 
+def area_between(
+    ends: Array,
+    support: Window,
+    laws: AbstractKernel,
+    log_heights: Array,
+    log_whole: Array,
+    most_cancelled: float,
+) -> Scaled:
+    """The integral between two ends of a function that has the shape of a conjugate law.
+
+    It is NaN if it is smaller than its largest term by more than the factor `most_cancelled`.
+
+    Parameters
+    ----------
+    ends, laws, log_heights
+        Along a first axis of two: the ends, the law with each as its pivot, and the function's log
+        there. The last two are not used for an end of the `support`.
+    log_whole
+        The log of the integral over all of the support.
+    """
+    is_cut, (is_lower, ratios) = support.surrounds(ends), laws.tail()
+    # The integral up to an end is its tail if that is a lower one, and otherwise the whole less it.
+    is_lower = jnp.where(is_cut, is_lower, ends <= support.low)
+    tails = jnp.where(is_cut, log_heights + jnp.log(ratios), -jnp.inf)
+    whole = jnp.where(is_lower[0] & ~is_lower[1], log_whole, -jnp.inf)
+    top = lax.stop_gradient(jnp.maximum(whole, jnp.maximum(*tails)))
+    below, above = jnp.where(is_lower, 1.0, -1.0) * Scaled(tails).relative_to(top)
+    share = Scaled(whole).relative_to(top) + above - below
+    return Scaled(top, jnp.where(most_cancelled * share > 1, share, jnp.nan))
+
+
 class _IncompleteSlab(AbstractSlab):
     """A conjugate density, normalised on a window. Whatever would lose digits is NaN."""
 
@@ -27,38 +58,24 @@ class _IncompleteSlab(AbstractSlab):
     ends: Array
     log_mass: Array
     """Of the window, under the whole prior."""
-    is_cut: Array
-    """As a column, which ends lie inside the prior's support and so cut off a tail."""
     laws: AbstractKernel
-    """The prior's parameters, with each end that cuts as the pivot."""
+    """The prior's parameters, with the ends that cut off a tail as a column of pivots."""
     log_heights: Array
     """The prior's log density there."""
 
     def __init__(self, prior: AbstractConjugate, window: Window) -> None:
         support = prior.support()
         self.prior, self.ends = prior, jnp.stack(support.meet(window))
-        self.is_cut = ((self.ends > support.low) & (self.ends < support.high))[:, None]
         mean = lax.stop_gradient(prior.mean_and_width()[0])
-        self.laws = prior.law(jnp.where(self.is_cut, self.ends[:, None], mean))
+        self.laws = prior.law(jnp.where(support.surrounds(self.ends), self.ends, mean)[:, None])
         self.log_heights = self.laws.density().log
         log_mass = self._log_integral(self.laws, self.log_heights, jnp.zeros(1))[0]
         log_mass = jnp.where(log_mass > _LEAST_LOG_MASS, log_mass, jnp.nan)
         self.log_mass = jnp.where(self.ends[0] < self.ends[1], log_mass, -jnp.inf)
 
     def _log_integral(self, laws: AbstractKernel, log_heights: Array, log_whole: Array) -> Array:
-        """Over the window, of a function that has the shape of these laws.
-
-        It is given the function's log at the two ends, and that of its integral over all θ.
-        """
-        is_lower, ratios = laws.tail()
-        # The integral up to an end is its tail if that is a lower one, and else the whole less it.
-        is_lower = jnp.where(self.is_cut, is_lower, jnp.array([[True], [False]]))
-        tails = jnp.where(self.is_cut, log_heights + jnp.log(ratios), -jnp.inf)
-        whole = jnp.where(is_lower[0] & ~is_lower[1], log_whole, -jnp.inf)
-        top = lax.stop_gradient(jnp.maximum(whole, jnp.maximum(*tails)))
-        below, above = jnp.where(is_lower, 1.0, -1.0) * jnp.exp(tails - top)
-        share = jnp.exp(whole - top) + above - below
-        return top + jnp.log(jnp.where(_MOST_CANCELLED * share > 1, share, jnp.nan))
+        ends, support = self.ends[:, None], self.prior.support()
+        return area_between(ends, support, laws, log_heights, log_whole, _MOST_CANCELLED).to_log()
 
     def density(self, theta: Array) -> Scaled:
         is_inside = Window(*self.ends).contains(theta) & (self.log_mass != -jnp.inf)

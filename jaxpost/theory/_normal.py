@@ -34,7 +34,7 @@ class Shape(enum.IntEnum):
 
     @classmethod
     def _missing_(cls, value: Any) -> "Shape | None":
-        """Results are arrays, which have no hash, and Python 3.13 finds members only by hash."""
+        """Results are arrays, which have no hash, and Python finds members only by hash."""
         return next((shape for shape in cls if np.ndim(value) == 0 and value == shape.value), None)
 
 

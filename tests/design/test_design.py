@@ -78,7 +78,7 @@ def test_a_bayes_factor_on_the_threshold_counts():
     for hypothesis, alternative, factor in (0.75, 0.25, 9), (0.6, 0.4, 2.25), (0.9, 0.1, 81):
         got = jp.evidence_probability(COIN, hypothesis, alternative, 0.5, n, factor)
         np.testing.assert_allclose(got, stats.binom(n, 0.5).sf(n / 2), rtol=1e-10)
-    # Far apart from both, where the tuned kernel's rows underflow.
+    # Far apart from both, where the table's rows underflow.
     assert jp.evidence_probability(COIN, 0.02, 0.01, 0.99, 900, 10) == pytest.approx(1)
     np.testing.assert_allclose(jp.evidence_probability(COIN, 0.3, 0.3, 0.5, [5, 5000], 1), 1)
 
@@ -174,7 +174,7 @@ def test_teeth_of_rare_successes_in_both_methods(factor, rng):
     powers = np.where(n > 0, stats.binom(n, high).sf(least - 1), 0)
     expected = list(map(after_the_last_miss, powers.T, power))
     assert jp.sample_size(COIN, high, low, high, factor, power).n.tolist() == expected
-    # A batch of families is not for the tuned kernel.
+    # A batch of families is not for the table of marginals.
     coins = families.Binomial(np.ones(8))
     assert jp.sample_size(coins, high, low, high, factor, power).n.tolist() == expected
 
