@@ -128,6 +128,7 @@ CASES = psi_cases() | {
     "`curvature`": Case(lambda t, n: jp.curvature(COIN, BETA, 0.2, t, n), 3 * SUM),
     "`bounded_curvature`": Case(lambda t, n: jp.bounded_curvature(COIN, BETA, 0.2, t, n), 3 * SUM),
     "`log_concavity`": Case(lambda t, n: jp.log_concavity(COIN, BETA, 0.2, t, n), N * SUM),
+    "`second_difference`": Case(lambda t, _: theory.second_difference(1e-11, t, 1, t), 1, None),
     "`normal_shape`": Case(
         lambda t, _: theory.normal_shape(GAUSS, UNIT, 0.2, t), SUM, None, has_gaps=True
     ),
@@ -142,6 +143,12 @@ CASES = psi_cases() | {
     "`posterior_law`: `cdf`": Case(lambda t, n: belief(t, n).cdf(0.9), SUM * SUM),
     "`posterior_law`: `quantile`": Case(lambda t, n: belief(t, n).quantile(0.9), SUM * SUM),
     "`posterior`": Case(lambda t, n: jp.posterior(COIN, ATOMS, 0.2, data(t, n, True)), N),
+    "`posterior_quantile`": Case(
+        lambda t, n: jp.posterior_quantile(COIN, BETA, data(t, n, True), 0.1), SUM * SUM
+    ),
+    "`credible_interval`": Case(
+        lambda t, n: jp.credible_interval(CAUCHY, FLAT, data(t, n)), 4 * N * SUM
+    ),
     "`posterior_paths`": Case(lambda t, n: law.posterior_paths(0, COIN, ATOMS, 0.2, t, n), 8 * N),
     "`one_step`": Case(lambda t, n: law.one_step(COIN, ATOMS, 0.2, t, data(t, n, True)), N),
     "`v_factor`": Case(lambda t, _: law.v_factor(0.2, 0.5, t), 2, None),

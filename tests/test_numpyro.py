@@ -71,7 +71,7 @@ UNIFORM = stats.uniform(-0.3, 1.1)
 
 
 def transformed(base, *transforms):
-    return dist.TransformedDistribution(base, list(transforms))
+    return dist.TransformedDistribution(base, list(transforms), validate_args=False)
 
 
 def folded(law):

@@ -12,7 +12,7 @@ import jaxpost as jp
 from jaxpost._progress import progress_bar
 from jaxpost.cli._options import PICTURES, AsJson, Family, plot_option, save_picture, text
 
-type Prior = Annotated[str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")]
+Prior = Annotated[str, text("KIND", "Such as normal:0,10 or flat[0,inf]; flat by default.")]
 
 
 def estimate(

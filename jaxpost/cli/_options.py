@@ -25,14 +25,14 @@ def plot_option(help: str) -> Any:
 # The registry cannot be read here, since --help must not wait for JAX.
 FAMILIES = "A family, such as bernoulli, binomial:5 or normal:2. Any unknown name lists them all"
 
-type Family = Annotated[str, text("KIND", f"{FAMILIES}.")]
-type AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-type NMax = Annotated[str | None, text("NUMBER", "The last n examined; 200 by default.")]
-type Out = Annotated[Path | None, text("FILE", "Save the certificate in a JSON file.")]
-type Overwrite = Annotated[
+Family = Annotated[str, text("KIND", f"{FAMILIES}.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+NMax = Annotated[str | None, text("NUMBER", "The last n examined; 200 by default.")]
+Out = Annotated[Path | None, text("FILE", "Save the certificate in a JSON file.")]
+Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace the --out file, whatever it holds.")
 ]
-type AsCertificate = Annotated[
+AsCertificate = Annotated[
     bool, typer.Option("--json", help="Print the certificate in place of the summary.")
 ]
 

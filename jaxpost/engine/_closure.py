@@ -60,15 +60,16 @@ class Closure(eqx.Module):
             raise ValueError(f"{name} must be a function, but it is {function!r:.80}")
         # A new lambda, because JAX's cache would not see that a global had changed.
         with building_program():
-            closed = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(_SCALAR)
-        self.shape = closed.out_avals[0].shape
+            traced = jax.make_jaxpr(lambda x: jnp.asarray(function(x), float))(_SCALAR)
+        self.shape = cast(core.ShapedArray, traced.out_avals[0]).shape
         if len(self.shape) != rank:
             raise ValueError(
                 f"{name} must map a number to {('a number', 'a list of numbers')[rank]}, but it "
                 f"gave shape {self.shape}; use jax.vmap for a batch of functions"
             )
-        jaxpr, self.literals = _lift_literals(closed.jaxpr)
-        self.constants = [x if is_traced(x) else np.array(x) for x in closed.consts]
+        # The program outlives this closure in caches, so it must not hold the captured values.
+        jaxpr, self.literals = _lift_literals(traced.with_consts([]))
+        self.constants = [x if is_traced(x) else np.array(x) for x in traced.consts]
         self.program = _Program(jaxpr, identity(jaxpr))
 
     def __repr__(self) -> str:

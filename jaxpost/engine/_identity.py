@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import core
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxpost.engine._python_objects import parts_of
 
@@ -45,10 +45,10 @@ def identity(jaxpr: Jaxpr) -> Identity:
         return Identity(uuid.uuid4().hex, ())
 
 
-def lasting_digest(closed: ClosedJaxpr) -> str | None:
+def lasting_digest(jaxpr: Jaxpr) -> str | None:
     """A digest of the values alone that holds in any process, or None if there can be none."""
     try:
-        return _Reader(is_lasting=True).digest(closed, 0).hex()
+        return _Reader(is_lasting=True).digest(jaxpr, 0).hex()
     except (_UnreadableError, RecursionError):
         return None
 
@@ -92,12 +92,8 @@ class _Reader:
     def _compound(self, value: Any, orders: int) -> bytes:
         if isinstance(value, tuple | list):
             return self._all(type(value).__name__, value, orders)
-        if isinstance(value, ClosedJaxpr):
-            return _hashed(
-                "closed", *map(self._array, value.consts), self.structure(value.jaxpr, orders)
-            )
         if isinstance(value, Jaxpr):
-            return self.structure(value, orders)
+            return _hashed("closed", *map(self._array, value.consts), self.structure(value, orders))
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             return self._array(value)
         if isinstance(value, core.ShapedArray):
@@ -164,7 +160,7 @@ def _type(aval: Any) -> bytes:
     return _hashed("type", " ".join(map(str, parts)).encode())
 
 
-def _derivative(equation: JaxprEqn) -> ClosedJaxpr:
+def _derivative(equation: JaxprEqn) -> Jaxpr:
     """The equation's rule as a traced function, be it a forward or a reverse rule."""
     primitive, parameters = equation.primitive, equation.params
     closed_over, is_reverse = parameters["num_consts"], "bwd" in parameters

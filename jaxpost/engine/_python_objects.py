@@ -87,7 +87,8 @@ def _class(kind: type) -> list[Any]:
     members = {
         name: member
         for name, member in vars(kind).items()
-        if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
+        if name != "__annotate_func__"
+        and (isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_")))
     }
     return ["class", kind.__qualname__, kind.__bases__, members]
 

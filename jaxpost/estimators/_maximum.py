@@ -63,7 +63,8 @@ def _search_over_pieces(sample: Sample, order: int) -> Array:
         is_inner = (scores[around[0]] > 0) & (scores[around[1]] <= 0)
 
         def root() -> Array:
-            place = bisect(lambda theta: score(theta) <= 0, *grid[around, None])[1]
+            left, right = grid[around, None]
+            place = bisect(lambda theta: score(theta) <= 0, left, right)[1]
             return (polished(score, place, order) if order else place)[0]
 
         # On a plateau, as for uniform data, the middle is taken.

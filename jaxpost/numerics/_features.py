@@ -95,7 +95,7 @@ def _shapes_features(log_f: Closure) -> list[bool]:
     def inner(log_f: Closure) -> list[Array]:
         return [q.value for q in inner_quantities(log_f, jnp.zeros(())) if q.kind < Kind.RESULT]
 
-    program = jax.make_jaxpr(inner)(log_f).jaxpr
+    program = jax.make_jaxpr(inner)(log_f)
     return partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[1]
 
 

@@ -33,11 +33,9 @@ def apply(equation: Any, inputs: Sequence[Any]) -> list[Array]:
     return result if primitive.multiple_results else [result]
 
 
-def interpret(program: Any, arguments: Sequence[Any], rule: Rule) -> list[Any]:
+def interpret(jaxpr: Any, arguments: Sequence[Any], rule: Rule) -> list[Any]:
     """Evaluate a jaxpr, leaving to `rule` each operation that has a `Varying` input."""
-    jaxpr = getattr(program, "jaxpr", program)
-    given = [*getattr(program, "consts", ()), *arguments]
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    known = dict(zip(jaxpr.all_invars, [*jaxpr.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]

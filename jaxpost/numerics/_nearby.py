@@ -94,7 +94,7 @@ def _body(equation: Any) -> Any:
     if equation.primitive.name == "custom_jvp_call":
         # This one needs no rule, and JAX's beta density reaches 1 − z through it.
         inner = equation.params["call_jaxpr"]
-        return inner if inner.jaxpr.debug_info.func_name == "xlog1py" else None
+        return inner if inner.debug_info.func_name == "xlog1py" else None
     return equation.params["jaxpr"] if equation.primitive.name == "jit" else None
 
 

@@ -116,8 +116,8 @@ def inner_quantities(f: Callable[[Array], Array], x: Array) -> list[Quantity]:
     def run_scan(equation: Any, inputs: list[Any]) -> list[Any]:
         body = equation.params["jaxpr"]
         # What the loop runs over or stacks has one more axis outside its body than inside.
-        whole = _count_same_shapes(equation.invars, body.jaxpr.invars)
-        fixed = whole - _count_same_shapes(equation.outvars, body.jaxpr.outvars)
+        whole = _count_same_shapes(equation.invars, body.invars)
+        fixed = whole - _count_same_shapes(equation.outvars, body.outvars)
         return watch_loop(
             lambda carry, row: interpret(body, [*inputs[:fixed], *carry, *row], rule),
             inputs[fixed:whole],

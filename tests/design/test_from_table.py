@@ -95,6 +95,7 @@ def test_an_accelerator_runs_the_table_and_the_search_as_one_program(accelerator
         monkeypatch.setattr(
             f"jaxpost.design.{name}.choose_methods", lambda *x: choose_methods(*x)[:1]
         )
+    monkeypatch.setattr("jaxpost.law._methods._SMALL_JOB", 64)  # So its list holds every count.
     monkeypatch.setattr("jaxpost.design._from_table._WIDTHS", (64, 128))
     monkeypatch.setattr("jaxpost.design._from_table.WIDEST", 128)
     high, truth, n = np.array([[0.6], [0.37]]), np.array([0.38, 0.5]), np.arange(2000)

@@ -8,7 +8,7 @@ from oracles import ROOT
 import jaxpost
 
 ENGINES_OWN = {
-    "tracing": r"is_traced|Tracer\b|\bis (not )?j?np\b|eval_context|jax\.jit\b|filter_jit",
+    "tracing": r"is_traced|Tracer\b|\bis (not )?j?np\b(?!\.)|eval_context|jax\.jit\b|filter_jit",
     "devices": r"on_cpu|default_backend|default_device|_devices\(|\.devices\(|device_put",
     "threads": r"threading\.Thread|ThreadPool",
 }

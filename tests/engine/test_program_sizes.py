@@ -7,7 +7,28 @@ import pytest
 from jaxpost.engine._programs import programs
 
 # The equations in all the programs of each call, with a tenth to spare.
-CAPS = {}
+CAPS = {
+    "`modes`, spike and slab": 4800,
+    "`log_psi`, truncated Beta": 3600,
+    "`jit` of `modes`, three atoms": 2200,
+    "`posterior_law`, an `Interval` under a Beta mixture": 4300,
+    "`hessian` of `log_psi` in a Beta's parameters": 900,
+    "`grad` of `log_psi` in three weights": 2100,
+    "`log_psi`, a batch of Poisson curves": 3900,
+    "`log_psi`, exponential data": 2000,
+    "`log_psi`, your own density": 4100,
+    "`hessian` of `log_psi` at n = 10⁴": 11000,
+    "`curvature`": 3100,
+    "`log_psi_asymptotic`": 1000,
+    "`posterior_law`, normal data": 4300,
+    "`posterior_law`, a quantile for Poisson data": 2700,
+    "`evidence_probability`": 2500,
+    "`sample_size`, Bernoulli data": 3700,
+    "`sample_size`, normal data": 4200,
+    "`posterior`, a Beta mixture": 5400,
+    "`posterior_mean`, logistic data": 6300,
+    "`credible_interval`, Cauchy data": 4600,
+}
 
 
 def test_every_timed_call_has_a_cap():
