@@ -103,8 +103,9 @@ def test_equal_thetas_never_give_a_mode(rng):
         pytest.param(priors.Beta(1e15, 1e15), 0.5, 0.501, id="steps of 1e-18"),
     ],
 )
-def test_level_and_tiny_steps_are_settled(prior, theta0, theta1):
-    found = jp.modes(BERNOULLI, prior, theta0, theta1, 300)
+@pytest.mark.parametrize("n_max", [20, 300])
+def test_level_and_tiny_steps_are_settled(prior, theta0, theta1, n_max):
+    found = jp.modes(BERNOULLI, prior, theta0, theta1, n_max)
     assert (found.count, found.undecided) == (0, 0)
 
 

@@ -40,7 +40,9 @@ def _is_plain(prior: Any) -> bool:
 
 
 def suits(batch: Batch) -> bool:
-    is_small = batch.is_alone and is_short(batch) and batch.parameters <= _MOST_PARAMETERS
+    # A job of one problem may make several of it, as `modes` does with one for each other atom.
+    is_small = batch.is_alone and batch.size == 1 and is_short(batch)
+    is_small = is_small and batch.parameters <= _MOST_PARAMETERS
     problem = batch.problem
     return is_small and isinstance(problem.family, families.Bernoulli) and _is_plain(problem.prior)
 
