@@ -66,7 +66,11 @@ def _log_convolution(alpha: Array, theta0: Array, theta1: Array, n: Array, order
 
     period = jnp.maximum(jnp.ceil(10 * jnp.sqrt(variances.sum())) + 8, 2 * _FREQUENCIES[-1])
     angles = math.tau / period * _FREQUENCIES
-    waves = jnp.polyval(laws.T[::-1, :, None], jnp.exp(1j * strides * angles))
+    # Horner's rule. `jnp.polyval` slices out each coefficient, and XLA compiles the laws for each.
+    turn = jnp.exp(1j * strides * angles)
+    waves, _ = lax.scan(
+        lambda waves, law: (waves * turn + law, None), 0 * turn, laws.T[::-1, :, None], unroll=4
+    )
     waves *= jnp.exp(1j * offsets[:, :1] * angles)
     missing = n - centres.sum()
     # Each frequency stands also for its negative, but for 0 and half the period.
