@@ -44,7 +44,9 @@ from jaxpost.inference._marginal_table import (
 # on at most a third of a row is padding.
 _WIDTHS = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
 WIDEST = _WIDTHS[-1]
+_FEW_WIDTHS = 256, 1024, WIDEST  # For one design, whose time is mostly compilation.
 _TILE_RULES, _TILE_TRUTHS = 32, 16  # Their rows take 640 kB at a width of 1,024, and stay in cache.
+_LEAST_RULES = 4  # One vector of a CPU.
 _MOST_ENLARGED = 16  # On an accelerator a tile's results then take 0.5 GB.
 _PAGE_CELLS = 2**23  # Of the rows that are held at once for one role: 64 MB.
 _FRESH_ROW = 100  # Over a gap of more trials than this, a new row in closed form is the cheaper.
@@ -66,9 +68,13 @@ def trials_per_observation(designs: Batch) -> Array:
     return namespace(designs).sum(getattr(designs.problem.experiment.family, "trials", 1.0))
 
 
-def width_above(count: Array) -> int:
+def _widths(designs: Batch) -> tuple[int, ...]:
+    return _FEW_WIDTHS if designs.is_alone else _WIDTHS
+
+
+def width_above(designs: Batch, count: Array) -> int:
     """The least width that is known to exceed a count."""
-    return next((width for width in _WIDTHS if surely(count < width)), WIDEST)
+    return next((width for width in _widths(designs) if surely(count < width)), WIDEST)
 
 
 def _eased(factor: Array, accuracy: float) -> Array:
@@ -141,10 +147,12 @@ def _stage(
 _compiled_stage = compiled(_stage, is_tuned=True)
 
 
-def _stages(rows: Any, factor: Array, ends: Array, **options: Any) -> tuple[Array, int]:
+def _stages(
+    widths: tuple[int, ...], rows: Any, factor: Array, ends: Array, **options: Any
+) -> tuple[Array, int]:
     """The probabilities of all the stages between the `ends`, and the trials of their first row."""
     xp, parts, first = namespace(rows, ends), [], 0
-    for width, least in itertools.pairwise([*reversed(_WIDTHS), 0]):
+    for width, least in itertools.pairwise([*reversed(widths), 0]):
         if not surely((ends[1] < least) | (ends[0] >= width)):
             within = xp.stack([xp.maximum(ends[0], least), xp.minimum(ends[1], width - 1)])
             rows = [x[:width] for x in rows]
@@ -167,7 +175,7 @@ def _rows(designs: Batch, prior: Any, chosen: Array, trials: Array) -> tuple[Arr
     part = _part(designs, prior)
     own = _flat(designs, namespace(designs).arange(part.size).reshape(part.shape))
     used, places = distinct(own[chosen], part.size)
-    return last_rows(part.take(used), trials, width_above(trials)), places
+    return last_rows(part.take(used), trials, width_above(designs, trials)), places
 
 
 def _by_rule(designs: Batch) -> Array:
@@ -210,7 +218,8 @@ def update_by_tiles[State](
     options["reliable"] = max(map(least_reliable, design.priors[:2]))
     height, breadth = (_TILE_RULES, _TILE_TRUTHS) if is_crossed else (_TILE_RULES // 2, 1)
     height = enlarged(height, min(rules / height, _MOST_ENLARGED))
-    most = _PAGE_CELLS // width_above(ends[1])
+    height = _LEAST_RULES if designs.is_alone else height
+    most = _PAGE_CELLS // width_above(designs, ends[1])
     page_rules, page_truths = min(rules, most), min(truths, most)
     pages_across = -(-truths // page_truths)
 
@@ -233,7 +242,8 @@ def update_by_tiles[State](
             others = piece_indices(j % tiles_across, breadth, truths_here)
             picks = zip(tables, (some, some, others if is_crossed else some), strict=True)
             rows = [table[places[pick]].T for (table, places), pick in picks]
-            found, first = _stages(rows, _eased(factors[by_rule[some]], accuracy), ends, **options)
+            eased = _eased(factors[by_rule[some]], accuracy)
+            found, first = _stages(_widths(designs), rows, eased, ends, **options)
             found = found[:, :, :rules, :truths][trials - first]
             indices = grid[lines[some[:rules], None], columns[others[:truths]]].ravel()
             curves = found.reshape(len(trials), -1, len(indices)).transpose(1, 2, 0)

@@ -35,7 +35,7 @@ NONE = -1.0
 DEFAULT_N_MAX = 10**8
 _WINDOW = np.arange(16.0)  # With a stride of n/8, a window reaches almost three times as far as n.
 _MOST_WINDOWS = 1500  # About 20 reach the default n_max, so this only ends a search that creeps.
-_FIRST_SIZES = 127  # Read at once from the table. They need only its two narrowest programs.
+_FIRST_SIZES = 127  # Read at once from the table. They need only its narrowest programs.
 _DESIGNS_AT_ONCE = 256  # Their windows fill about a hundred calls of a method.
 _BEST_TO = 1e-4  # The relative accuracy of the highest power, where the target is out of reach.
 
@@ -173,7 +173,7 @@ def _read_table(progress: Progress, designs: Batch, goal: Goal) -> Progress:
         low, progress = state
         high = xp.minimum(xp.maximum(2 * low - 1, _FIRST_SIZES), last)
         high = xp.where(low <= pause.max(), xp.minimum(high, pause.max()), high)
-        sizes = xp.minimum(low + np.arange(_from_table.width_above(high - low)), high)
+        sizes = xp.minimum(low + np.arange(_from_table.width_above(designs, high - low)), high)
         needed = is_due(low, high, progress)
 
         def update(indices: Array, curves: Array, progress: Progress) -> Progress:

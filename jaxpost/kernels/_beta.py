@@ -12,6 +12,7 @@ from jaxpost.numerics import (
     log_density_at_mean,
     lower_tail_fraction,
     minus_product,
+    product_of,
     vanishing_power,
 )
 
@@ -66,9 +67,9 @@ class BetaKernel(AbstractKernel):
 
     def density(self) -> Scaled:
         total = self.successes + self.failures
-        up = gamma_density(self.successes, total * self.pivot, self.excess)
-        down = gamma_density(self.failures, total * self.complement, -self.excess)
-        return up * down / Scaled(log_density_at_mean(total))
+        up = self.successes, total * self.pivot, self.excess
+        down = self.failures, total * self.complement, -self.excess
+        return product_of(gamma_density, up, down) / Scaled(log_density_at_mean(total))
 
     def variance(self) -> Array:
         return self.pivot * self.complement / (self.successes + self.failures + 1)

@@ -18,7 +18,7 @@ from jaxpost.numerics._roots import (
     polished,
     rank_of_float,
 )
-from jaxpost.numerics._scaled import Scaled, Split, vanishing_power
+from jaxpost.numerics._scaled import Scaled, Split, product_of, vanishing_power
 from jaxpost.numerics._slopes import edge_guard, reversible, slope
 from jaxpost.numerics._special import (
     NEAR,
@@ -89,6 +89,7 @@ __all__ = [
     "piece_edges",
     "polished",
     "power_of_two_below",
+    "product_of",
     "rank_of_float",
     "reversible",
     "sees_gaps",

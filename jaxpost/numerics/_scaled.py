@@ -1,5 +1,7 @@
 """Numbers with more range, or more digits, than a float has."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxpost.engine import MAX_DERIVATIVE_ORDER, Array
+from jaxpost.engine import MAX_DERIVATIVE_ORDER, Array, is_tuned_for_cpu
 
 _LOG_HUGE = 705.0  # Just below the log of the largest float.
 _LOG_TINY = -750.0  # The exponential of anything less is 0.
@@ -122,3 +124,18 @@ def vanishing_power(base: Array, exponent: Array) -> Scaled:
     is_smooth = exponent == jnp.clip(jnp.round(exponent), 0, MAX_DERIVATIVE_ORDER)
     log = jnp.where((base != 0) | is_smooth, 0.0, jnp.where(exponent < 0, jnp.inf, -jnp.inf))
     return Scaled(log, _power_of_zero(jnp.asarray(base, float), jnp.asarray(exponent, float)))
+
+
+def product_of(formula: Callable[..., Scaled], *calls: tuple[Any, ...]) -> Scaled:
+    """The product of a long elementwise formula's values at some tuples of arguments.
+
+    They are stacked, so that the formula is compiled once. A tuned program has a copy of it for
+    each tuple, since those fuse into one vectorised loop.
+    """
+    if is_tuned_for_cpu():
+        return functools.reduce(Scaled.__mul__, (formula(*arguments) for arguments in calls))
+    shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(calls)))
+    stacked = jax.tree.map(lambda *xs: jnp.stack([jnp.broadcast_to(x, shape) for x in xs]), *calls)
+    logs, factors = jnp.broadcast_arrays(*jax.tree.leaves(formula(*stacked)))
+    # Given slices in place of these reductions, XLA would compile a copy for each after all.
+    return Scaled(logs.sum(axis=0), factors.prod(axis=0))

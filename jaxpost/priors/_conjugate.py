@@ -9,8 +9,8 @@ from jax import lax, random
 
 from jaxpost.engine import EPSILON, Array, ArrayLike, Requirement, as_real, finite, positive
 from jaxpost.families import AbstractModel
-from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel
-from jaxpost.numerics import Node, Scaled, Split, log1p, log_quotient
+from jaxpost.kernels import AbstractKernel, BetaKernel, GammaKernel, NormalKernel, Update
+from jaxpost.numerics import Node, Scaled, Split, log1p, log_quotient, product_of
 from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
 from jaxpost.priors._measure import AbstractConjugateSlab, Measure
@@ -76,8 +76,11 @@ class _ConjugateSlab(AbstractConjugateSlab):
     def law(self, likelihood: AbstractKernel) -> AbstractKernel:
         return self.prior.law(likelihood.pivot)
 
-    def log_density(self, law: AbstractKernel) -> Array:
-        return law.density().log
+    def log_over_posterior(self, update: Update) -> Array:
+        def power(law: AbstractKernel, exponent: Array) -> Scaled:
+            return Scaled(exponent * law.density().log)
+
+        return product_of(power, (update.prior, 1.0), (update.posterior, -1.0)).log
 
 
 class _NormalSlab(_ConjugateSlab):

@@ -8,7 +8,7 @@ from jax import random
 
 from jaxpost.engine import Array, Requirement
 from jaxpost.families import AbstractModel, Space
-from jaxpost.kernels import AbstractKernel
+from jaxpost.kernels import AbstractKernel, Update
 from jaxpost.numerics import Node, Scaled
 from jaxpost.priors._base import AbstractContinuous, Window
 from jaxpost.priors._integrated import AbstractShape, IntegratedSlab
@@ -63,8 +63,8 @@ class _FlatSlab(AbstractConjugateSlab):
     def law(self, likelihood: AbstractKernel) -> AbstractKernel:
         return likelihood.flat()
 
-    def log_density(self, law: AbstractKernel) -> Array:
-        return 0.0
+    def log_over_posterior(self, update: Update) -> Array:
+        return -update.posterior.density().log
 
 
 class _Level(AbstractShape):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax, random
 
 from jaxpost.engine import EPSILON, Array, namespace
-from jaxpost.kernels import AbstractKernel, AbstractLikelihood
+from jaxpost.kernels import AbstractKernel, AbstractLikelihood, Update
 from jaxpost.numerics import Scaled, Split
 
 _SNAP_ULPS = 4  # A few steps of arithmetic, such as 0.6 − 0.4 for 0.2, stay within this.
@@ -78,14 +78,12 @@ class AbstractConjugateSlab(AbstractSlab):
         """Its parameters, at the likelihood's pivot."""
 
     @abc.abstractmethod
-    def log_density(self, law: AbstractKernel) -> Array:
-        """Its log density at the pivot of `law`."""
+    def log_over_posterior(self, update: Update) -> Array:
+        """The log of its density over the posterior's, at the posterior mean."""
 
     def log_marginal(self, likelihood: AbstractKernel) -> Array:
         update = likelihood.update(self.law(likelihood))
-        return (
-            update.log_likelihood + self.log_density(update.prior) - update.posterior.density().log
-        )
+        return update.log_likelihood + self.log_over_posterior(update)
 
     def shift(self, likelihood: AbstractKernel) -> tuple[Array, Array]:
         update = likelihood.update(self.law(likelihood))
@@ -132,12 +130,13 @@ class Measure(eqx.Module):
     def target(self, theta0: Array) -> Target:
         """The prior's probability at θ0 if it lists that atom, and otherwise its density."""
         count = len(self.atoms)
-        values = [
-            self.weights[count + i] * slab.density(theta0) for i, slab in enumerate(self.slabs)
-        ]
-        density = sum(values[1:], values[0]) if values else Scaled(-jnp.inf, 0.0)
+
+        def density(theta: Array) -> Scaled:
+            values = [self.weights[c] * x.density(theta) for c, x in enumerate(self.slabs, count)]
+            return sum(values[1:], values[0]) if values else Scaled(-jnp.inf, 0.0)
+
         if count == 0:
-            return Target(theta0, density, jnp.array(False))
+            return Target(theta0, density(theta0), jnp.array(False))
         # An atom that was truncated away is gone, unlike one of weight 0.
         listed = jnp.where(self.weights[:count].log == -jnp.inf, jnp.nan, self.atoms.T)
         atom = lax.stop_gradient(nearest_atom(listed, theta0))
@@ -149,9 +148,8 @@ class Measure(eqx.Module):
         moves = lax.stop_gradient(shares) * (self.atoms.T - atom[..., None])
         moved = jnp.where(equal, moves, 0.0).sum(axis=-1)
         is_atom = equal.any()
-        return Target(
-            jnp.where(is_atom, atom + moved, theta0), mass.where(is_atom, density), is_atom
-        )
+        theta = jnp.where(is_atom, atom + moved, theta0)
+        return Target(theta, mass.where(is_atom, density(theta)), is_atom)
 
     def landmarks(self, spreads: Sequence[float]) -> Array:
         """The atoms and each slab's `landmarks`."""
