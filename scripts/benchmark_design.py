@@ -65,7 +65,7 @@ def compare(
     got = np.asarray(got).reshape(len(designs), -1)[chosen]
     np.testing.assert_allclose(got, expected.reshape(loops, -1), rtol=1e-8, atol=1e-200)
     ratios = f"{baseline / seconds:.0f} | {baseline / traced_seconds:.0f}"
-    return f"| {name} | {ratios} | {seconds:.2f} s | {first - seconds:.1f} s |"
+    return f"| {name} | {ratios} | {seconds:.2f} s | {max(first - seconds, 0):.1f} s |"
 
 
 def rows(side: int, is_truncated: bool, seed: int) -> list[str]:

@@ -114,3 +114,12 @@ def test_an_accelerator_runs_the_table_and_the_search_as_one_program(accelerator
 
 def test_a_result_prints_its_values():
     assert repr(size(1.5, 0.6, 0.8)).startswith(f"SampleSize(n={exact_size(1.5, 0.6, 0.8)}, first")
+
+
+@pytest.mark.parametrize(("rules", "truths"), [(1, 64), (1, 150), (4, 65), (5, 65)])
+def test_power_curves_over_many_truths(rules, truths):
+    high, truth = np.linspace(0.4, 0.6, rules)[:, None], np.linspace(0.2, 0.7, truths)
+    drift = np.log(0.7 / (1 - high))
+    least = np.ceil((np.log(5) + 50 * drift) / (np.log(high / 0.3) + drift))
+    got = jp.evidence_probability(COIN, high, 0.3, truth, 50, 5)
+    np.testing.assert_allclose(got, stats.binom(50, truth).sf(least - 1), rtol=1e-10)
