@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import assert_accurate, ball_log_psi
+from scipy import stats
 
 import jaxpost as jp
 from jaxpost import families, priors
@@ -36,6 +37,16 @@ def test_parameters_broadcast_and_n_comes_last(rng):
     assert got.shape == (2, 3, 2, 4)
     for p, q in np.ndindex(2, 3):
         assert_accurate(got[p, q], curves(atoms[p, 0], weights[p, 0], theta1[q], range(41))[n])
+
+
+def test_very_many_short_curves_against_the_defining_sum(rng):
+    """So many are computed in longer calls, the last of which is partly padding."""
+    atoms, weights, theta1 = problems(rng, 40_001)
+    k = np.arange(21)
+    joint = weights[..., None] * stats.binom.pmf(k, 20, atoms[..., None])
+    psi = (stats.binom.pmf(k, 20, theta1[:, None]) * joint[:, 0] / joint.sum(axis=1)).sum(axis=1)
+    for call in curves, jax.jit(curves, static_argnums=3):
+        assert_accurate(call(atoms, weights, theta1, range(21))[:, -1], np.log(psi))
 
 
 def test_family_parameters_broadcast():

@@ -46,6 +46,8 @@ _CELLS_PER_TILE, _CURVES_PER_TILE, _GRADIENTS_PER_TILE, _INTEGRALS_PER_TILE = 25
 _CELLS_PER_CALL, _STRIPS_PER_CALL, _TILES_PER_CALL = 16_384, 1024, 16
 # One curve of this length takes a few milliseconds, so tuning would only delay its first answer.
 _MOST_UNTUNED_CELLS = 2048
+# From this many short curves on, calls of four times the size save a tenth of the time in Python.
+_MANY_CURVES = 2**15
 _MOST_PREPARED_SLOPES = 24  # They take memory as the square of the number of atoms.
 
 
@@ -153,6 +155,7 @@ def _short_bernoulli_method(batch: Batch) -> Method:
     rows = _short_bernoulli.ROWS
     width = rows if batch.length <= rows else -(-batch.length // 64) * 64
     tiles = min(max(BLOCK_CELLS // (width * _CURVES_PER_TILE), 1), _TILES_PER_CALL)
+    tiles *= 4 if batch.job_size >= _MANY_CURVES else 1
     shape, compute = (width, _CURVES_PER_TILE, tiles), _short_bernoulli.log_psi
     return Method("short Bernoulli", compute, *shape, atom_terms, shares_n=True, is_tuned=True)
 
