@@ -46,7 +46,8 @@ _CELLS_PER_TILE, _CURVES_PER_TILE, _GRADIENTS_PER_TILE, _INTEGRALS_PER_TILE = 25
 _CELLS_PER_CALL, _STRIPS_PER_CALL, _TILES_PER_CALL = 16_384, 1024, 16
 # One curve of this length takes a few milliseconds, so tuning would only delay its first answer.
 _MOST_UNTUNED_CELLS = 2048
-# From this many short curves on, calls of four times the size save a tenth of the time in Python.
+# Python's work for each call slows a job of this many short curves. Calls of four times the size
+# make it about a tenth faster, but would be mostly padding in a small job.
 _MANY_CURVES = 2**15
 _MOST_PREPARED_SLOPES = 24  # They take memory as the square of the number of atoms.
 
